@@ -1,0 +1,1 @@
+"""mlyard: an ML platform on Kubernetes, run from one Git repository."""

@@ -1,0 +1,13 @@
+"""Errors that are shown to the user as a message, never as a traceback."""
+
+
+class MlyardError(Exception):
+    """Something went wrong that the user can act on. The message says what and how."""
+
+    exit_code = 1
+
+
+class RefusedError(MlyardError):
+    """A guard found that a change would lose data or take over what belongs to someone else."""
+
+    exit_code = 3

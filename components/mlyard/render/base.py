@@ -1,0 +1,24 @@
+"""What every stack has whatever its specs: namespaces, secrets and service accounts."""
+
+from mlyard.render.metadata import Owner, protection
+from mlyard.repo import Stack
+from mlyard.spec import resources
+from mlyard.spec.resources import Object
+
+
+def objects(stack: Stack) -> list[Object]:
+    settings = stack.settings
+    owner = Owner(stack, "mlyard-stack")
+    # Deleting the namespace would take the volumes and the records of runs with it.
+    made = [owner.make("v1", "Namespace", stack.namespace, annotations=protection(True), cluster_wide=True)]
+    if settings.cluster.platform:
+        # Device plugins mount the kubelet's folder, which only this Pod Security level allows.
+        level = {"pod-security.kubernetes.io/enforce": "privileged"}
+        made.append(owner.make("v1", "Namespace", resources.SYSTEM_NAMESPACE, labels=level, cluster_wide=True))
+    made += [owner.make("v1", "Secret", name, type="Opaque") for name, each in settings.secrets.items() if each.secure]
+    made += [
+        owner.make("v1", "ServiceAccount", name, annotations=account.annotations)
+        for name, account in settings.service_accounts.items()
+        if not account.existing
+    ]
+    return made

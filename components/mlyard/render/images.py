@@ -1,0 +1,73 @@
+"""The references by which a stack's pods pull their images."""
+
+from pathlib import Path
+
+from mlyard.repo import ResolvedStack, Stack
+from mlyard.repo.builds import DOCKERFILE, BuildContext
+from mlyard.spec import images
+from mlyard.spec.resources import Object
+
+PULL_SECRET = "mlyard-pull"
+
+_PACKAGE = Path(__file__).parent.parent
+# Only what the controller and the simulated device plugin import, so that other edits rebuild nothing.
+_CONTROLLER_SOURCES = (
+    "errors.py",
+    "spec/resources.py",
+    "cluster/api.py",
+    "controller/*.py",
+    "sandbox/device_plugin.py",
+)
+
+
+def built(stack: Stack, context: BuildContext) -> str:
+    return f"{stack.settings.registry.address}/{context.name}:{context.tag(stack.settings.images.platform)}"
+
+
+def pulled(stack: Stack, reference: str) -> str:
+    """Return what nodes pull for a reference that a spec or the platform names."""
+    settings = stack.settings.images
+    if replaced := images.replacement(reference, settings):
+        return replaced
+    if settings.mirror and not (is_in_own_registry(stack, reference) or reference.startswith(f"{settings.mirror}/")):
+        return images.mirrored(reference, settings.mirror)
+    return reference
+
+
+def is_in_own_registry(stack: Stack, reference: str) -> bool:
+    return reference.startswith(f"{stack.settings.registry.address.partition('/')[0]}/")
+
+
+def has_pull_secret(stack: Stack) -> bool:
+    return not stack.settings.registry.url or bool(stack.settings.registry.password)
+
+
+def pull_secrets(stack: Stack, reference: str) -> list[Object]:
+    return [{"name": PULL_SECRET}] if has_pull_secret(stack) and is_in_own_registry(stack, reference) else []
+
+
+def controller_context() -> BuildContext:
+    files = {name: _PACKAGE / "controller" / name for name in (DOCKERFILE, "requirements.txt")}
+    sources = (file for pattern in _CONTROLLER_SOURCES for file in _PACKAGE.glob(pattern))
+    files |= {f"mlyard/{file.relative_to(_PACKAGE)}": file for file in sources}
+    # Installers may link a package's files into place; the image needs their content.
+    return BuildContext.of("mlyard-controller", {name: file.resolve() for name, file in files.items()}, {})
+
+
+def controller(stack: Stack) -> str:
+    given = stack.settings.images.controller
+    return pulled(stack, given) if given else built(stack, controller_context())
+
+
+def to_mirror(stack: ResolvedStack) -> dict[str, str]:
+    """Return the public images that the stack's pods pull from its mirror, each with its place there."""
+    settings = stack.settings
+    public = [role.container.image for each in stack.specs.values() for role in each.spec.roles]
+    if not settings.registry.url:
+        public.append(images.REGISTRY)
+    if settings.cluster.platform:
+        public += [images.JOBSET, *filter(None, [settings.images.controller])]
+        if settings.cluster.gpus == "nvidia" and any(pool.gpu for pool in stack.pools.values()):
+            public.append(images.NVIDIA_DEVICE_PLUGIN)
+    places = {each: pulled(stack, each) for each in public if isinstance(each, str)}
+    return {old: new for old, new in places.items() if old != new and not images.replacement(old, settings.images)}

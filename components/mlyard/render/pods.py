@@ -1,0 +1,129 @@
+"""Pod templates, from the container fields that all kinds share."""
+
+import hashlib
+import re
+from typing import Any
+
+from mlyard import spec
+from mlyard.render import images
+from mlyard.render.metadata import present
+from mlyard.repo import ResolvedSpec, ResolvedStack, Stack
+from mlyard.spec import resources
+from mlyard.spec.kinds import Role
+from mlyard.spec.resources import Object
+
+GPU_TOLERATION = {"key": resources.GPU_RESOURCE, "operator": "Exists", "effect": "NoSchedule"}
+LOCKED_DOWN = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+RESTRICTED = LOCKED_DOWN | {
+    "runAsNonRoot": True,
+    "runAsUser": 65532,
+    "readOnlyRootFilesystem": True,
+    "seccompProfile": {"type": "RuntimeDefault"},
+}
+
+_SHARED_MEMORY = "/dev/shm"
+
+
+def template(stack: ResolvedStack, resolved: ResolvedSpec, role: Role, additions: Object) -> Object:
+    """Return the role's pod template, with its kind's `additions` and then the user's `podPatch` merged in."""
+    container, cluster = role.container, stack.settings.cluster
+    pool = next(iter(stack.pools_for(role)), None)
+    gpus = role.resources.gpus if pool else 0
+    if isinstance(container.image, str):
+        image = images.pulled(stack, container.image)
+    else:
+        image = images.built(stack, resolved.builds[role.path])
+    amounts = present(cpu=role.resources.cpu, memory=role.resources.memory)
+    mounts, volumes = _storage(stack, container, shared_memory=bool(gpus) or bool(resolved.run_id))
+    main = present(
+        name=resources.MAIN_CONTAINER,
+        image=image,
+        args=[argument(each) for each in container.args],
+        env=_variables(stack, container, has_gpus=bool(gpus)),
+        resources=present(requests=amounts, limits=amounts | ({resources.GPU_RESOURCE: str(gpus)} if gpus else {})),
+        volumeMounts=mounts,
+        terminationMessagePolicy="FallbackToLogsOnError",
+    )
+    account = container.service_account
+    pod = present(
+        containers=[main],
+        volumes=volumes,
+        nodeSelector=pool and node_selector(pool),
+        tolerations=pool and [GPU_TOLERATION],
+        runtimeClassName=cluster.runtime_class if gpus else None,
+        imagePullSecrets=images.pull_secrets(stack, image),
+        serviceAccountName=account and (stack.settings.service_accounts[account].existing or account),
+        automountServiceAccountToken=bool(account),
+        # A Service named `model` would otherwise set MODEL_PORT=tcp://... in every pod of the namespace.
+        enableServiceLinks=False,
+    )
+    result: Object = patched(patched({"spec": pod}, additions), container.pod_patch)
+    return result
+
+
+def node_selector(pool: spec.NodePool) -> dict[str, str]:
+    return dict(pool.nodes.selector) or {resources.POOL: pool.name}
+
+
+def argument(text: str) -> str:
+    """Keep Kubernetes from turning `$$` into `$`, but let it expand `$(NAME)`."""
+    return re.sub(r"\$(?!\(\w+\))", "$$", text)
+
+
+def variable(name: str, value: str) -> Object:
+    return {"name": name, "value": value.replace("$", "$$")}
+
+
+def patched(base: Any, patch: Any) -> Any:
+    """Merge mappings by key, where null removes. In lists of mappings, merge items by name and append the rest."""
+    if isinstance(base, dict) and isinstance(patch, dict):
+        merged = base | {key: patched(base.get(key), value) for key, value in patch.items()}
+        return {key: value for key, value in merged.items() if value is not None}
+    if isinstance(base, list) and isinstance(patch, list) and all(isinstance(item, dict) for item in base + patch):
+        items = list(base)
+        for item in patch:
+            same = [index for index, old in enumerate(items) if _identity(item) and _identity(old) == _identity(item)]
+            if same:
+                items[same[0]] = patched(items[same[0]], item)
+            else:
+                items.append(item)
+        return items
+    return patch
+
+
+def _identity(item: Object) -> object:
+    # One volume may be mounted at several paths, so mounts are told apart by path.
+    return item.get("mountPath") or item.get("name")
+
+
+def _variables(stack: Stack, container: spec.Container, *, has_gpus: bool) -> list[Object]:
+    # CUDA images set this to `all`, which would hand every GPU of the node to a pod that asked for none.
+    env = ({} if has_gpus else {"NVIDIA_VISIBLE_DEVICES": "void"}) | container.env
+    return [
+        variable(name, value)
+        if isinstance(value, str)
+        else {"name": name, "valueFrom": {"secretKeyRef": _secret_key(stack, value.secret)}}
+        for name, value in sorted(env.items())
+    ]
+
+
+def _secret_key(stack: Stack, name: str) -> Object:
+    secret = stack.settings.secrets[name]
+    return {"name": secret.existing or name, "key": secret.key}
+
+
+def _storage(stack: Stack, container: spec.Container, *, shared_memory: bool) -> tuple[list[Object], list[Object]]:
+    mounts: list[Object] = []
+    volumes: dict[str, Object] = {}
+    for path, name in sorted(container.volumes.items()):
+        volumes[name] = {"persistentVolumeClaim": {"claimName": name}}
+        mounts.append({"name": name, "mountPath": path})
+    for path, secret in sorted(container.secret_files.items()):
+        name, source = f"mlyard-secret-{hashlib.sha256(secret.encode()).hexdigest()[:8]}", _secret_key(stack, secret)
+        volumes[name] = {"secret": {"secretName": source["name"], "items": [{"key": source["key"], "path": "value"}]}}
+        mounts.append({"name": name, "mountPath": path, "subPath": "value", "readOnly": True})
+    if shared_memory and _SHARED_MEMORY not in container.volumes:
+        # The default 64 MiB is too little for NCCL and for data loaders.
+        volumes["mlyard-shm"] = {"emptyDir": {"medium": "Memory"}}
+        mounts.append({"name": "mlyard-shm", "mountPath": _SHARED_MEMORY})
+    return mounts, [{"name": name, **source} for name, source in volumes.items()]

@@ -1,0 +1,88 @@
+"""The stack's registry: CNCF distribution in its namespace, or only a pull secret for one elsewhere."""
+
+import json
+
+from mlyard.render import images, pods, volumes
+from mlyard.render.metadata import Owner, present
+from mlyard.repo import Stack
+from mlyard.spec import resources
+from mlyard.spec.images import REGISTRY
+from mlyard.spec.resources import Object
+
+NAME = "mlyard-registry"
+PORT = 5000
+
+_CONFIG = {
+    "version": "0.1",
+    "log": {"level": "warn", "accesslog": {"disabled": True}},
+    "storage": {"filesystem": {"rootdirectory": "/storage"}},
+    "auth": {"htpasswd": {"realm": "mlyard", "path": "/config/htpasswd"}},
+    "http": {"addr": f":{PORT}", "relativeurls": True},
+}
+
+
+def objects(stack: Stack) -> list[Object]:
+    namespaces = [stack.namespace, *([resources.SYSTEM_NAMESPACE] if stack.settings.cluster.platform else [])]
+    pull_secrets = [
+        Owner(stack, NAME, namespace).make("v1", "Secret", images.PULL_SECRET, type="kubernetes.io/dockerconfigjson")
+        for namespace in namespaces
+        if images.has_pull_secret(stack)
+    ]
+    return pull_secrets if stack.settings.registry.url else pull_secrets + _in_cluster(stack)
+
+
+def _in_cluster(stack: Stack) -> list[Object]:
+    settings, owner = stack.settings.registry, Owner(stack, NAME)
+    selector = {resources.NAME: NAME}
+    port = present(name="http", port=PORT, nodePort=None if settings.host else settings.node_port)
+    service = {"type": "ClusterIP" if settings.host else "NodePort", "selector": selector, "ports": [port]}
+    deployment = {
+        "replicas": 1,
+        "strategy": {"type": "Recreate"},
+        "selector": {"matchLabels": selector},
+        "template": {"metadata": {"labels": owner.labels}, "spec": _pod(stack)},
+    }
+    made = [
+        owner.make("v1", "Secret", NAME, type="Opaque"),
+        owner.make("v1", "ConfigMap", NAME, data={"config.yml": json.dumps(_CONFIG, indent=2)}),
+        volumes.claim(owner, NAME, settings.size, settings.storage_class, protect=settings.protect, shared=False),
+        owner.make("apps/v1", "Deployment", NAME, spec=deployment),
+        owner.make("v1", "Service", NAME, spec=service),
+    ]
+    if settings.host:
+        backend = {"path": "/", "pathType": "Prefix", "backend": {"service": {"name": NAME, "port": {"name": "http"}}}}
+        ingress = present(
+            ingressClassName=settings.ingress_class,
+            tls=settings.tls_secret and [{"hosts": [settings.host], "secretName": settings.tls_secret}],
+            rules=[{"host": settings.host, "http": {"paths": [backend]}}],
+        )
+        # ingress-nginx refuses bodies over 1 MB by default, and layers are gigabytes.
+        unlimited = {"nginx.ingress.kubernetes.io/proxy-body-size": "0"}
+        made.append(owner.make("networking.k8s.io/v1", "Ingress", NAME, annotations=unlimited, spec=ingress))
+    return made
+
+
+def _pod(stack: Stack) -> Object:
+    container = {
+        "name": "registry",
+        "image": images.pulled(stack, REGISTRY),
+        "args": ["serve", "/config/config.yml"],
+        "ports": [{"name": "http", "containerPort": PORT}],
+        "readinessProbe": {"httpGet": {"path": "/", "port": "http"}, "periodSeconds": 2, "timeoutSeconds": 5},
+        "resources": {"requests": {"cpu": "10m", "memory": "64Mi"}},
+        "securityContext": pods.RESTRICTED,
+        "volumeMounts": [{"name": "storage", "mountPath": "/storage"}, {"name": "config", "mountPath": "/config"}],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+    htpasswd = {"name": NAME, "items": [{"key": "htpasswd", "path": "htpasswd"}]}
+    return {
+        "containers": [container],
+        "volumes": [
+            {"name": "storage", "persistentVolumeClaim": {"claimName": NAME}},
+            {"name": "config", "projected": {"sources": [{"configMap": {"name": NAME}}, {"secret": htpasswd}]}},
+        ],
+        "securityContext": {"fsGroup": pods.RESTRICTED["runAsUser"], "fsGroupChangePolicy": "OnRootMismatch"},
+        "automountServiceAccountToken": False,
+        # distribution reads every REGISTRY_* variable as a setting.
+        "enableServiceLinks": False,
+    }

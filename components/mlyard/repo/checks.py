@@ -1,0 +1,90 @@
+"""Checks that need several valid specs, or a spec and its stack, at once."""
+
+from collections.abc import Callable, Iterator
+
+from mlyard import spec
+from mlyard.repo.problems import Problem
+from mlyard.repo.resolved import ResolvedStack
+
+
+def gpus_fit_a_pool(stack: ResolvedStack) -> Iterator[Problem]:
+    if stack.settings.cluster.gpus == "none":
+        return
+    for resolved in stack.specs.values():
+        for role in resolved.spec.roles:
+            gpus, pools = role.resources.gpus, stack.pools_for(role)
+            if not gpus or (role.resources.pool and not pools):
+                continue
+            if len(pools) > 1:
+                message = f"several pools fit; add `pool:` with one of {', '.join(pool.name for pool in pools)}"
+            elif not pools:
+                message = f"no NodePool has {gpus} in one node; add one under gpu/, or ask for fewer"
+            elif gpus > (per_node := pools[0].gpu.per_node if pools[0].gpu else 0):
+                message = f"asks for {gpus}, but a node of pool {pools[0].name} has {per_node}; ask for fewer"
+            else:
+                continue
+            yield resolved.document.problem((*role.path, "gpus"), message)
+
+
+def nodes_are_in_one_pool(stack: ResolvedStack) -> Iterator[Problem]:
+    owners: dict[str, str] = {}
+    for pool in stack.pools.values():
+        for index, node in enumerate(pool.nodes.names):
+            if node in owners:
+                message = f"{node!r} is already in pool {owners[node]}; list each node once"
+                yield stack.specs[pool.name].document.problem(("nodes", "names", index), message)
+            owners.setdefault(node, pool.name)
+
+
+def services_have_their_own_names(stack: ResolvedStack) -> Iterator[Problem]:
+    owners: dict[str, str] = {}
+    for name, resolved in stack.specs.items():
+        for service in resolved.spec.services if isinstance(resolved.spec, spec.App) else ():
+            derived = f"{name}-{service}"
+            if owners.setdefault(derived, name) != name:
+                message = f"its objects would be named {derived!r}, like those of app {owners[derived]}; rename one"
+                yield resolved.document.problem(("services", service), message)
+
+
+def shared_volumes_have_storage(stack: ResolvedStack) -> Iterator[Problem]:
+    cluster = stack.settings.cluster
+    if cluster.single_node or cluster.shared_storage_class:
+        return
+    for resolved in stack.specs.values():
+        if isinstance(volume := resolved.spec, spec.Volume) and volume.shared and not volume.storage_class:
+            yield resolved.document.problem(
+                ("shared",),
+                f"stack {stack.name} has no storage that nodes can share; set sharedStorageClass or singleNode "
+                "under its mlyard:cluster, or write `shared: false`",
+            )
+
+
+def unshared_volumes_have_one_pod(stack: ResolvedStack) -> Iterator[Problem]:
+    if stack.settings.cluster.single_node:
+        return
+    for resolved in stack.specs.values():
+        for role in resolved.spec.roles:
+            for name in role.container.volumes.values():
+                volume = stack.specs[name].spec if name in stack.specs else None
+                if isinstance(volume, spec.Volume) and not volume.shared and role.replicas > 1:
+                    message = f"volume {name} is not shared, so replicas on a second node will wait for ever; share it"
+                    yield resolved.document.problem((*role.path, "replicas"), message, "warning")
+
+
+def runs_have_a_lasting_folder(stack: ResolvedStack) -> Iterator[Problem]:
+    for resolved in stack.specs.values():
+        if isinstance(resolved.spec, spec.TensorFlowJob) and not resolved.spec.volumes:
+            message = "none is mounted, so what the job writes to MLYARD_RUN_DIR goes with its pods; mount one"
+            yield resolved.document.problem(("volumes",), message, "warning")
+
+
+Check = Callable[[ResolvedStack], Iterator[Problem]]
+
+# These hold whatever the stack, so they also run on files outside a repository.
+OF_SPECS: tuple[Check, ...] = (
+    nodes_are_in_one_pool,
+    services_have_their_own_names,
+    unshared_volumes_have_one_pod,
+    runs_have_a_lasting_folder,
+)
+OF_STACKS: tuple[Check, ...] = (*OF_SPECS, gpus_fit_a_pool, shared_volumes_have_storage)

@@ -1,0 +1,157 @@
+"""A user's repository: the Pulumi project, its stack files and its specs."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from mlyard import spec
+from mlyard.errors import MlyardError
+from mlyard.repo import documents, spec_files, stack_files
+from mlyard.repo.documents import Document
+from mlyard.repo.problems import InvalidError, Position, Problem, has_errors, suggestion
+from mlyard.repo.resolved import ResolvedStack, Stack
+from mlyard.repo.resolver import Resolver
+from mlyard.spec.settings import LOCAL_STACK
+
+PROJECT_FILES = ("Pulumi.yaml", "Pulumi.yml")
+
+
+class Repository:
+    def __init__(self, root: Path) -> None:
+        self.root = root.resolve()
+        file = _project_file(self.root)
+        if file is None:
+            raise MlyardError(f"{root} has no Pulumi.yaml. Make a repository there with `mlyard init`.")
+        problems: list[Problem] = []
+        document = stack_files.read_mapping(file, file.name, problems)
+        if document and not re.fullmatch(r"[^\W_]([\w.-]{0,61}[^\W_])?", str(document.data.get("name") or ""), re.A):
+            problems.append(document.problem(("name",), "must be 1 to 63 letters, digits and inner '-_.'"))
+        if document is None or problems:
+            raise InvalidError(problems)
+        self.project = str(document.data["name"])
+        self._stack_folder = self.root / str(document.data.get("stackConfigDir") or ".")
+        self._suffix = file.suffix
+
+    @classmethod
+    def around(cls, folder: Path) -> "Repository | None":
+        """Return the repository that a folder is in, if any."""
+        folder = folder.resolve()
+        return next((cls(each) for each in (folder, *folder.parents) if _project_file(each)), None)
+
+    @classmethod
+    def current(cls) -> "Repository":
+        if repository := cls.around(Path.cwd()):
+            return repository
+        raise MlyardError("This folder is not in an mlyard repository. Go to one, or make one with `mlyard init DIR`.")
+
+    @property
+    def stack_names(self) -> list[str]:
+        files = self._stack_folder.glob(f"Pulumi.*{self._suffix}")
+        return sorted(file.stem.removeprefix("Pulumi.") for file in files)
+
+    def stack_path(self, name: str) -> Path:
+        return self._stack_folder / f"Pulumi.{name}{self._suffix}"
+
+    @functools.cached_property
+    def contents(self) -> spec_files.Contents:
+        return spec_files.read_repository(self.root)
+
+    def reads(self, file: Path) -> bool:
+        """Whether the file is the project file, a stack file or a spec file of this repository."""
+        return (
+            file in (_project_file(self.root), *map(self.stack_path, self.stack_names)) or file in self.contents.files
+        )
+
+    def stack(self, name: str) -> Stack:
+        """Return a stack's settings alone, so that a broken spec does not get in the way of looking at a cluster."""
+        problems: list[Problem] = []
+        file = self._stack_file(name, problems)
+        if file is None or file.settings is None:
+            raise InvalidError(problems)
+        return Stack(self.project, name, self.root, file.settings)
+
+    def resolve(self, name: str) -> ResolvedStack:
+        """Return the stack, or raise InvalidError with all that is wrong in it."""
+        problems = list(self.contents.problems)
+        file = self._stack_file(name, problems)
+        return _valid(self._resolver.resolve(file, problems) if file else None, problems)
+
+    def problems(self, stacks: Sequence[str] = ()) -> list[Problem]:
+        """Return all problems of these stacks, or of every stack and of the specs that none includes."""
+        problems = list(self.contents.problems)
+        covered: set[Position] = set()
+        for name in stacks or self.stack_names:
+            file = self._stack_file(name, problems)
+            if stack := file and self._resolver.resolve(file, problems):
+                covered |= {resolved.document.start for resolved in stack.specs.values()}
+        if not stacks:
+            faulty = {problem.file for problem in problems if problem.severity == "error"}
+            for entry in self.contents.entries:
+                if entry.document.start not in covered and entry.document.start.file not in faulty:
+                    problems += standalone_problems(spec_files.Contents([entry]), self.root)
+        return sorted(set(problems))
+
+    @functools.cached_property
+    def _resolver(self) -> Resolver:
+        return Resolver(self.project, self.root, self.contents)
+
+    def _stack_file(self, name: str, problems: list[Problem]) -> stack_files.StackFile | None:
+        if name not in self.stack_names:
+            missing = self.stack_path(name).relative_to(self.root)
+            raise MlyardError(f"There is no stack {name!r} ({missing}); {suggestion(name, self.stack_names)}")
+        return stack_files.read(name, self.stack_path(name), self.root, problems)
+
+
+def problems_in(paths: Sequence[Path], stacks: Sequence[str] = ()) -> list[Problem]:
+    """Return the problems of some files or folders: in their repository's stacks if they are part of one."""
+    found: list[Problem] = []
+    repositories: dict[Path, tuple[Repository, set[str]]] = {}
+    loose = []
+    for path in paths:
+        for file in spec_files.yaml_files(path) if path.is_dir() else [path]:
+            repository = Repository.around(file.parent)
+            if repository:
+                repository, labels = repositories.setdefault(repository.root, (repository, set()))
+                if repository.reads(file.resolve()):
+                    labels.add(file.resolve().relative_to(repository.root).as_posix())
+                    continue
+            if not path.is_dir() or spec_files.looks_like_a_spec(documents.read_bytes(file)):
+                loose.append(file)
+    for repository, labels in repositories.values():
+        found += [problem for problem in repository.problems(stacks) if problem.file in labels] if labels else []
+    return found + [problem for file in loose for problem in standalone_problems(spec_files.read_files([file]))]
+
+
+def standalone_problems(contents: spec_files.Contents, root: Path = Path("/")) -> list[Problem]:
+    """Return what is wrong with specs that belong to no stack."""
+    problems = list(contents.problems)
+    file = stack_files.from_document(LOCAL_STACK, Document({}, Position("", 0)), root, problems)
+    Resolver("", root, contents).resolve(file, problems, standalone=True)
+    return sorted(set(problems))
+
+
+def stack_from_models(
+    project: str, name: str, settings: spec.StackSettings, specs: Iterable[spec.Spec], folder: Path
+) -> ResolvedStack:
+    """Resolve and check specs that were built in Python. Their programs and build contexts are in `folder`."""
+    folder = folder.resolve()
+
+    def as_document(model: spec.Spec | spec.StackSettings, label: str) -> Document:
+        return Document(model.model_dump(mode="json", by_alias=True, exclude_unset=True), Position(f"<{label}>", 1))
+
+    entries = [spec_files.Entry(each.kind, each.name, folder, as_document(each, each.name)) for each in specs]
+    problems: list[Problem] = []
+    file = stack_files.from_document(name, as_document(settings, "settings"), folder, problems)
+    return _valid(Resolver(project, folder, spec_files.Contents(entries)).resolve(file, problems), problems)
+
+
+def _valid(stack: ResolvedStack | None, problems: list[Problem]) -> ResolvedStack:
+    if stack is None or has_errors(problems):
+        raise InvalidError(problems)
+    return dataclasses.replace(stack, warnings=tuple(sorted(set(problems))))
+
+
+def _project_file(folder: Path) -> Path | None:
+    return next((folder / name for name in PROJECT_FILES if (folder / name).is_file()), None)

@@ -1,0 +1,131 @@
+"""Spec documents and a stack file to a resolved stack, with every problem on the way."""
+
+import dataclasses
+import fnmatch
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from mlyard import spec
+from mlyard.repo import builds, checks, documents, programs, validation
+from mlyard.repo.problems import Problem, suggestion
+from mlyard.repo.references import References
+from mlyard.repo.resolved import ResolvedSpec, ResolvedStack
+from mlyard.repo.spec_files import Contents, Entry
+from mlyard.repo.stack_files import StackFile
+
+
+class Resolver:
+    """Resolves stacks from one reading of the spec files, hashing each build context once."""
+
+    def __init__(self, project: str, root: Path, contents: Contents) -> None:
+        self._project = project
+        self._root = root
+        self._contents = contents
+        self._contexts: dict[tuple[Path, frozenset[tuple[str, str]]], builds.BuildContext] = {}
+
+    def resolve(self, file: StackFile, problems: list[Problem], *, standalone: bool = False) -> ResolvedStack | None:
+        """Return the stack with those of its specs that are valid, or None if its settings are not.
+
+        `standalone` is for files outside a repository, whose references may point at specs that are not given.
+        """
+        entries = self._contents.entries
+        included = self._included(file, problems)
+        overrides = self._overrides(file, problems)
+        names: dict[str, Collection[str]] = {}
+        if not standalone:
+            names = {"secret": file.section("secrets"), "serviceAccount": file.section("serviceAccounts")}
+            if self._contents.complete:
+                names |= {kind: {entry.name for entry in included if entry.kind == kind} for kind in spec.KINDS}
+        everything = {(entry.kind, entry.name) for entry in entries}
+
+        specs: dict[str, ResolvedSpec] = {}
+        first: dict[str, Entry] = {}
+        for entry in included:
+            document = entry.document
+            if entry.name and first.setdefault(entry.name, entry) is not entry:
+                other = first[entry.name]
+                place = ":".join(map(str, other.document.start))
+                message = f"{entry.name!r} is also the name of the {other.kind} at {place}; rename one"
+                problems.append(document.problem(("name",), message))
+            if entry.name in overrides:
+                data = documents.merged(document.data, overrides[entry.name], file.document.start)
+                document = dataclasses.replace(document, data=data)
+            references = References(file.name, self._root, entry.folder, names, everything)
+            if resolved := self._resolve_spec(entry, document, references, problems):
+                specs.setdefault(entry.name, resolved)
+        if file.settings is None:
+            return None
+
+        stack = ResolvedStack(self._project, file.name, self._root, file.settings, specs)
+        pools_are_known = self._contents.complete and all(e.name in specs for e in included if e.kind == "NodePool")
+        for check in checks.OF_SPECS if standalone else checks.OF_STACKS:
+            if pools_are_known or check is not checks.gpus_fit_a_pool:
+                problems += check(stack)
+        return stack
+
+    def _included(self, file: StackFile, problems: list[Problem]) -> list[Entry]:
+        entries = self._contents.entries
+        patterns = file.document.data.get("include")
+        if not isinstance(patterns, list) or not patterns or not all(isinstance(each, str) for each in patterns):
+            return entries
+        chosen = set(range(len(entries))) if patterns[0].startswith("!") else set()
+        for index, pattern in enumerate(patterns):
+            glob = pattern.removeprefix("!").removeprefix("./").rstrip("/")
+            matches = {number for number, entry in enumerate(entries) if _matches(entry, glob)}
+            if not matches and glob != "*" and self._contents.complete:
+                fix = suggestion(glob, _names_and_paths(entries), "correct or remove it")
+                problems.append(file.problem(("include", index), f"{pattern!r} matches no spec; {fix}"))
+            chosen = chosen - matches if pattern.startswith("!") else chosen | matches
+        return [entries[number] for number in sorted(chosen)]
+
+    def _overrides(self, file: StackFile, problems: list[Problem]) -> dict[str, object]:
+        names = {entry.name for entry in self._contents.entries}
+        usable: dict[str, object] = {}
+        for name, override in file.section("overrides").items():
+            if name not in names and self._contents.complete:
+                problems.append(file.problem(("overrides", name), f"no spec has this name; {suggestion(name, names)}"))
+            elif isinstance(override, dict):
+                fixed = override.keys() & {"apiVersion", "kind", "name"}
+                problems += [file.problem(("overrides", name, key), "cannot be overridden; remove it") for key in fixed]
+                if not fixed:
+                    usable[name] = override
+        return usable
+
+    def _resolve_spec(
+        self, entry: Entry, document: documents.Document, references: References, problems: list[Problem]
+    ) -> ResolvedSpec | None:
+        model = validation.validate(spec.KINDS[entry.kind], document, references, problems)
+        if model is None:
+            return None
+        contexts, files, run_id = {}, {}, None
+        field: documents.FieldPath = ()
+        try:
+            for role in model.roles:
+                if isinstance(image := role.container.image, spec.Build):
+                    field = ("image",) if isinstance(model, spec.Container) else (*role.path, "image")
+                    contexts[role.path] = self._context(entry.folder, image)
+            if isinstance(model, spec.TensorFlowJob):
+                field = ("program",)
+                files = programs.collect(model, entry.folder, self._root)
+                run_id = programs.run_id(model, files, contexts.get(("workers",)))
+        except ValueError as error:
+            problems.append(document.problem(field, str(error)))
+        except OSError as error:
+            problems.append(document.problem(field, f"{error.filename} cannot be read: {error.strerror}"))
+        return ResolvedSpec(model, document, contexts, files, run_id)
+
+    def _context(self, folder: Path, image: spec.Build) -> builds.BuildContext:
+        key = ((folder / image.build).resolve(), frozenset(image.args.items()))
+        if key not in self._contexts:
+            self._contexts[key] = builds.read_context(key[0], image.args)
+        return self._contexts[key]
+
+
+def _matches(entry: Entry, glob: str) -> bool:
+    path = entry.document.start.file
+    return fnmatch.fnmatchcase(entry.name, glob) or any(fnmatch.fnmatchcase(path, each) for each in (glob, f"{glob}/*"))
+
+
+def _names_and_paths(entries: Iterable[Entry]) -> set[str]:
+    files = {entry.document.start.file: entry.name for entry in entries}
+    return {*files, *files.values(), *(file.rpartition("/")[0] for file in files)}

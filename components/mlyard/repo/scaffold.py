@@ -1,0 +1,125 @@
+"""Writing a new repository, and new specs in one."""
+
+import io
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import pydantic
+
+from mlyard import spec
+from mlyard.errors import MlyardError
+from mlyard.repo import documents, spec_files
+from mlyard.repo.problems import suggestion
+from mlyard.repo.repository import PROJECT_FILES, Repository
+from mlyard.spec import schema
+from mlyard.spec.settings import LOCAL_STACK
+
+_TEMPLATES = Path(__file__).parent / "templates"
+_PACKAGE = Path(__file__).parent.parent
+_KINDS_BY_WORD = {"job": "TensorFlowJob", "pool": "NodePool"} | {kind.lower(): kind for kind in spec.KINDS}
+
+
+def init(folder: Path, *, examples: bool) -> list[Path]:
+    """Write the files that the folder lacks, and return them."""
+    project = re.sub(r"[^a-z0-9]+", "-", folder.resolve().name.lower())[:63].strip("-") or "mlyard"
+    if any((folder / name).exists() for name in PROJECT_FILES):
+        program = folder / "__main__.py"
+        if not (program.exists() and b"mlyard" in program.read_bytes()):
+            raise MlyardError(f"{folder} holds another Pulumi project. Choose another folder.")
+        files = {}
+    else:
+        files = _filled("init", project) | {f"{top}/.gitkeep": b"" for top in spec_files.SPEC_FOLDERS}
+        if (folder / "__main__.py").exists():
+            raise MlyardError(f"{folder} has a __main__.py, which mlyard needs for itself. Choose another folder.")
+    if examples:
+        # A wheel carries the examples. In a checkout they are the project's own specs.
+        home = _PACKAGE / "examples" if (_PACKAGE / "examples").is_dir() else _PACKAGE.parent.parent
+        files |= {name: content for top in ("apps", "gpu") for name, content in _files(home, home / top).items()}
+    written = _write(folder, {name: content for name, content in files.items() if not (folder / name).exists()})
+    if shutil.which("git") and not any((each / ".git").exists() for each in (folder, *folder.resolve().parents)):
+        subprocess.run(["git", "init", "--quiet", "--initial-branch=main", folder], check=False)
+    return written + write_schemas(folder)
+
+
+def point_local_at(folder: Path, context: str, platform: str) -> Path:
+    """Make `local` run on a one-node cluster with no GPU, keeping the rest of its file."""
+    import ruamel.yaml
+
+    repository = Repository(folder)
+    file = repository.stack_path(LOCAL_STACK)
+    editor = ruamel.yaml.YAML()
+    editor.preserve_quotes = True
+    text = ""
+    if file.exists():
+        repository.stack(LOCAL_STACK)
+        text = documents.decode(file.read_bytes())
+    document = editor.load(text) or editor.load(f"{text}\nconfig: {{}}")
+    config = _section(document, "config")
+    cluster, images = _section(config, "mlyard:cluster"), _section(config, "mlyard:images")
+    # Removing the key would take the comments below it along.
+    cluster.update({"sandbox": False, "context": context})
+    for section, defaults in (
+        (cluster, {"gpus": "none", "singleNode": True}),
+        (images, {"builder": "docker", "platform": platform}),
+    ):
+        section.update({key: value for key, value in defaults.items() if key not in section})
+    edited = io.BytesIO()
+    editor.dump(document, edited)
+    _write(file.parent, {file.name: edited.getvalue()})
+    return folder / file.relative_to(repository.root)
+
+
+def new(repository: Repository, kind_word: str, name: str) -> list[Path]:
+    """Write a spec from its kind's template. Raise ValueError for a kind or name that cannot be."""
+    kind = kind_called(kind_word)
+    try:
+        spec.KINDS[kind].model_validate({"name": name})
+    except pydantic.ValidationError as invalid:
+        if errors := [error for error in invalid.errors() if error["loc"] == ("name",)]:
+            raise ValueError(f"the name {errors[0]['ctx']['error']}") from None
+    files = _filled(kind, name)
+    taken = [entry.document.start.file for entry in repository.contents.entries if entry.name == name]
+    if taken := taken or [path for path in files if (repository.root / path).exists()]:
+        raise MlyardError(f"{taken[0]} already uses the name {name!r}. Choose another.")
+    return [path.relative_to(repository.root) for path in _write(repository.root, files)]
+
+
+def kind_called(word: str) -> str:
+    if word.lower() not in _KINDS_BY_WORD:
+        raise ValueError(f"{word!r} is not a kind; {suggestion(word, _KINDS_BY_WORD)}")
+    return _KINDS_BY_WORD[word.lower()]
+
+
+def write_schemas(root: Path) -> list[Path]:
+    schemas = {"schemas/spec.json": schema.spec_schema(), "schemas/stack.json": schema.stack_schema()}
+    files = {name: json.dumps(each, indent=2).encode() + b"\n" for name, each in schemas.items()}
+    return _write(
+        root, {n: new for n, new in files.items() if not (root / n).exists() or (root / n).read_bytes() != new}
+    )
+
+
+def _section(parent: Any, key: str) -> Any:
+    if not parent.get(key):
+        parent[key] = {}
+    return parent[key]
+
+
+def _filled(template: str, name: str) -> dict[str, bytes]:
+    files = _files(_TEMPLATES / template, _TEMPLATES / template)
+    return {path.replace("NAME", name): content.replace(b"$NAME", name.encode()) for path, content in files.items()}
+
+
+def _files(root: Path, folder: Path) -> dict[str, bytes]:
+    found = (file for file in sorted(folder.rglob("*")) if file.is_file() and "__pycache__" not in file.parts)
+    return {file.relative_to(root).as_posix().removesuffix(".template"): file.read_bytes() for file in found}
+
+
+def _write(root: Path, files: dict[str, bytes]) -> list[Path]:
+    for name, content in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(content)
+    return [root / name for name in files]

@@ -1,0 +1,98 @@
+"""Finding spec files, and reading their documents far enough to know each one's kind and name."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from mlyard import spec
+from mlyard.repo import documents
+from mlyard.repo.problems import Problem, closest, suggestion
+
+SPEC_FOLDERS = ("apps", "experiments", "gpu")
+_SUFFIXES = (".yaml", ".yml")
+_LOOKS_LIKE_A_SPEC = re.compile(rf"mlyard/v\d|^kind *: *.?({'|'.join(spec.KINDS)})\b", re.MULTILINE)
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """A document of a known kind, not yet validated: a stack's overrides come first."""
+
+    kind: str
+    name: str
+    folder: Path
+    document: documents.Document
+
+
+@dataclasses.dataclass
+class Contents:
+    entries: list[Entry] = dataclasses.field(default_factory=list)
+    problems: list[Problem] = dataclasses.field(default_factory=list)
+    files: set[Path] = dataclasses.field(default_factory=set)
+    complete: bool = True
+    """False if something could not be read, which might hold the spec that a reference names."""
+
+    def add(self, path: Path, label: str, *, only_if_spec: bool = False) -> None:
+        try:
+            raw = documents.read_bytes(path)
+        except OSError as error:
+            self.problems.append(Problem(label, 1, "", f"cannot be read: {error.strerror}"))
+            self.complete = False
+            return
+        if only_if_spec and not looks_like_a_spec(raw):
+            return
+        self.files.add(path)
+        parsed = documents.parse(raw, label, self.problems)
+        self.complete &= parsed is not None
+        for document in parsed or ():
+            if kind := self._kind_of(document):
+                name = document.data.get("name")
+                self.entries.append(Entry(kind, str(name) if isinstance(name, str) else "", path.parent, document))
+            else:
+                self.complete = False
+
+    def _kind_of(self, document: documents.Document) -> str | None:
+        if not isinstance(document.data, dict):
+            self.problems.append(document.problem((), "a spec is a mapping; start it with `apiVersion: mlyard/v1`"))
+            return None
+        if document.data.get("apiVersion") is None:
+            self.problems.append(document.problem(("apiVersion",), "is required; add `apiVersion: mlyard/v1`"))
+        kind = document.data.get("kind")
+        if isinstance(kind, str) and kind in spec.KINDS:
+            return str(kind)
+        fault = "is required" if kind is None else f"{kind!r} is not a kind"
+        self.problems.append(document.problem(("kind",), f"{fault}; {suggestion(str(kind or ''), spec.KINDS)}"))
+        if meant := closest(str(kind), spec.KINDS):
+            # Going on with the likely kind reports the document's other problems in the same pass.
+            document.data["kind"] = meant
+        return meant
+
+
+def looks_like_a_spec(raw: bytes) -> bool:
+    return bool(_LOOKS_LIKE_A_SPEC.search(documents.decode(raw, "replace")))
+
+
+def read_repository(root: Path) -> Contents:
+    """Read the spec folders. Deeper YAML that does not look like a spec is some program's own data."""
+    contents = Contents()
+    for top in SPEC_FOLDERS:
+        for path in yaml_files(root / top):
+            label = str(path).removeprefix(f"{root}/")
+            contents.add(path, label, only_if_spec=label.count("/") > 1 and path.stem != "app")
+    return contents
+
+
+def read_files(paths: Iterable[Path]) -> Contents:
+    contents = Contents()
+    for path in paths:
+        contents.add(path.resolve(), str(path))
+    return contents
+
+
+def yaml_files(top: Path) -> Iterator[Path]:
+    for folder, subfolders, files in os.walk(top):
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        for name in sorted(files):
+            if name.lower().endswith(_SUFFIXES) and not name.startswith("."):
+                yield Path(folder, name)

@@ -1,0 +1,113 @@
+"""Reading a Pulumi stack file without Pulumi."""
+
+import dataclasses
+import re
+from pathlib import Path
+from typing import Any
+
+from mlyard import spec
+from mlyard.repo import documents, validation
+from mlyard.repo.documents import Document, Mapping
+from mlyard.repo.problems import Position, Problem, closest
+from mlyard.repo.references import References
+from mlyard.spec.settings import LOCAL_STACK, SANDBOX_SHARED_CLASS
+
+PREFIX = "mlyard:"
+_SANDBOX_DEFAULTS = {
+    "cluster": {"sandbox": True, "gpus": "simulated", "sharedStorageClass": SANDBOX_SHARED_CLASS},
+    "images": {"builder": "docker"},
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class StackFile:
+    name: str
+    document: Document
+    """The `mlyard:` keys, without that prefix."""
+    settings: spec.StackSettings | None
+    """None if they are not valid."""
+
+    def problem(self, path: documents.FieldPath, message: str) -> Problem:
+        return _with_prefix(self.document.problem(path, message))
+
+    def section(self, key: str) -> dict[str, Any]:
+        """Return a setting as it is written, so that specs can be checked even if another setting is wrong."""
+        value = self.document.data.get(key)
+        return value if isinstance(value, dict) else {}
+
+
+def read_mapping(path: Path, label: str, problems: list[Problem]) -> Document | None:
+    """Read a file that holds one mapping, or nothing."""
+    try:
+        parsed = documents.parse(documents.read_bytes(path), label, problems)
+    except OSError as error:
+        problems.append(Problem(label, 1, "", f"cannot be read: {error.strerror}"))
+        return None
+    if parsed and (len(parsed) > 1 or not isinstance(parsed[0].data, Mapping)):
+        problems.append(parsed[-1].problem((), "must hold one mapping of keys to values"))
+        return None
+    return None if parsed is None else next(iter(parsed), Document(Mapping(), Position(label, 1)))
+
+
+def read(name: str, path: Path, root: Path, problems: list[Problem]) -> StackFile | None:
+    file = read_mapping(path, path.relative_to(root).as_posix(), problems)
+    if file is None:
+        return None
+    config = file.data.get("config") or Mapping()
+    if not isinstance(config, Mapping):
+        problems.append(file.problem(("config",), "must be a mapping, with keys such as mlyard:cluster"))
+        return None
+    problems += [file.problem((key,), "must be indented under `config:`") for key in file.data if PREFIX in key]
+    known = [str(field.alias) for field in spec.StackSettings.model_fields.values()]
+    ours = Mapping()
+    for key, value in config.items():
+        owner, _, setting = key.rpartition(":")
+        if key.startswith(PREFIX):
+            ours.put(setting, value, config.positions[key])
+        elif setting in known and (not owner or closest(owner, [PREFIX])):
+            problems.append(
+                file.problem(("config", key), f"mlyard does not read this; did you mean {PREFIX}{setting}?")
+            )
+    return from_document(name, Document(ours, file.start), root, problems)
+
+
+def from_document(name: str, document: Document, root: Path, problems: list[Problem]) -> StackFile:
+    if _is_on_sandbox(name, document.data.get("cluster") or {}):
+        for key, defaults in _SANDBOX_DEFAULTS.items():
+            document.data[key] = documents.merged(defaults, document.data.get(key) or {}, document.start)
+    file = StackFile(name, document, None)
+    found: list[Problem] = []
+    references = References(name, root, root, {"secret": file.section("secrets")})
+    file = StackFile(name, document, validation.validate(spec.StackSettings, document, references, found))
+    problems += map(_with_prefix, found)
+    problems += _conflicts(file)
+    return file
+
+
+def _is_on_sandbox(name: str, cluster: Any) -> bool:
+    if not isinstance(cluster, dict):
+        return False
+    by_default = name == LOCAL_STACK and not cluster.get("context")
+    return str(cluster.get("sandbox", by_default)).lower() in ("true", "yes", "on")
+
+
+def _conflicts(file: StackFile) -> list[Problem]:
+    found = []
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?", file.name):
+        found.append(file.problem((), "a stack's name may have up to 40 of a-z, 0-9 and inner '-'; rename the file"))
+    if file.settings is None:
+        return found
+    registry = file.settings.registry
+    if file.settings.images.builder == "pulumi" and not (registry.url or registry.host):
+        message = (
+            "the pulumi builder cannot push to a node port; add a url or host, or set mlyard:images builder: docker"
+        )
+        found.append(file.problem(("registry",), message))
+    if registry.password and file.settings.secrets[registry.password.secret].existing:
+        message = "must be a secret that Pulumi holds, since the builder needs its value"
+        found.append(file.problem(("registry", "password"), message))
+    return found
+
+
+def _with_prefix(problem: Problem) -> Problem:
+    return dataclasses.replace(problem, field=problem.field and PREFIX + problem.field)

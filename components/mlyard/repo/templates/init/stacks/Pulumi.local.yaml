@@ -1,0 +1,4 @@
+# yaml-language-server: $schema=../schemas/stack.json
+config:
+  mlyard:cluster:
+    sandbox: true

@@ -1,0 +1,108 @@
+"""The container fields that every kind of workload shares."""
+
+import re
+from typing import Annotated, Any
+
+import pydantic
+
+from mlyard.spec import values
+from mlyard.spec.base import Model, refers_to
+
+SecretName = Annotated[str, refers_to("secret")]
+VolumeName = Annotated[str, refers_to("Volume")]
+
+# Union members are chosen by shape, so that an error speaks of the member that the author meant.
+TEXT_TAG, MAPPING_TAG = "<text>", "<mapping>"
+_BY_SHAPE = pydantic.Discriminator(lambda value: MAPPING_TAG if isinstance(value, dict | Model) else TEXT_TAG)
+
+
+class SecretRef(Model):
+    secret: SecretName
+    """A name under `mlyard:secrets` in the stack file."""
+
+
+class Build(Model):
+    build: Annotated[values.RelativePath, refers_to("build")]
+    """The folder with the Dockerfile, relative to the spec."""
+    args: dict[values.VariableName, values.Text] = pydantic.Field(default={})
+    """Build arguments."""
+
+
+def _not_set_by_mlyard(name: str) -> str:
+    if name.startswith("MLYARD_"):
+        raise ValueError("mlyard sets the variables that start with MLYARD_; choose another name")
+    return name
+
+
+def _as_kubectl_reads(value: Any) -> Any:
+    """Give unquoted scalars their YAML types, since a patch has no model to do that."""
+    match value:
+        case dict():
+            return {str(key): _as_kubectl_reads(item) for key, item in value.items()}
+        case list():
+            return [_as_kubectl_reads(item) for item in value]
+        case values.Unquoted() if value.lower() in ("true", "false"):
+            return value.lower() == "true"
+        case values.Unquoted() if re.fullmatch(r"0o?[0-7]{1,11}", value):
+            return int(value, 8)
+        case values.Unquoted() if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", value):
+            return int(value)
+    return str(value) if isinstance(value, str) else value
+
+
+def _pod_patch(patch: dict[str, Any]) -> Any:
+    for key, value in patch.items():
+        if key not in ("metadata", "spec"):
+            raise ValueError(f"patches the pod template, which has only metadata and spec; did you mean spec.{key}?")
+        if not isinstance(value, dict):
+            raise ValueError(f"{key} must be a mapping of keys to values")
+    return _as_kubectl_reads(patch)
+
+
+class Resources(Model):
+    cpu: values.Cpu | None = None
+    """CPUs for each replica, both reserved and the limit."""
+    memory: values.Size | None = None
+    """Memory for each replica, both reserved and the limit."""
+    gpus: int = pydantic.Field(default=0, ge=0)
+    """GPUs for each replica."""
+    pool: Annotated[str, refers_to("NodePool")] | None = None
+    """The NodePool to run on. Optional where only one pool fits."""
+
+
+class Container(Model):
+    image: Annotated[
+        Annotated[values.ImageReference, pydantic.Tag(TEXT_TAG)] | Annotated[Build, pydantic.Tag(MAPPING_TAG)],
+        _BY_SHAPE,
+    ]
+    """An image reference, or `{build: FOLDER}`."""
+    args: tuple[values.Text, ...] = ()
+    """Arguments. `$(NAME)` stands for one of the container's variables."""
+    env: dict[
+        Annotated[values.VariableName, pydantic.AfterValidator(_not_set_by_mlyard)],
+        Annotated[
+            Annotated[values.Text, pydantic.Tag(TEXT_TAG)] | Annotated[SecretRef, pydantic.Tag(MAPPING_TAG)], _BY_SHAPE
+        ],
+    ] = pydantic.Field(default={})
+    """Variables: text, or `{secret: NAME}`."""
+    volumes: dict[values.MountPath, VolumeName] = pydantic.Field(default={})
+    """Paths in the container, each with the Volume to mount there."""
+    secret_files: dict[values.MountPath, SecretName] = pydantic.Field(default={})
+    """Paths in the container, each with the secret to put there as a file."""
+    service_account: Annotated[str, refers_to("serviceAccount")] | None = None
+    """A name under `mlyard:serviceAccounts`, which the stack maps to a cloud identity."""
+    pod_patch: Annotated[dict[str, Any], pydantic.AfterValidator(_pod_patch)] = pydantic.Field(default={})
+    """Merged into the pod template last. The container is named `main`."""
+
+    @pydantic.field_validator("secret_files")
+    @classmethod
+    def _mount_paths_differ(cls, files: dict[str, str], info: pydantic.ValidationInfo) -> dict[str, str]:
+        if taken := sorted(files.keys() & info.data.get("volumes", {}).keys()):
+            raise ValueError(f"a volume is already mounted at {taken[0]}; give the secret a path of its own")
+        return files
+
+    @property
+    def secrets(self) -> set[str]:
+        """The names of all secrets that the container reads."""
+        in_variables = {value.secret for value in self.env.values() if isinstance(value, SecretRef)}
+        return in_variables | set(self.secret_files.values())

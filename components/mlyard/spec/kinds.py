@@ -1,0 +1,199 @@
+"""The kinds of spec. Defaults are part of the format: run IDs leave them out, so they never change."""
+
+import dataclasses
+from typing import Annotated, ClassVar, Literal, Self
+
+import pydantic
+
+from mlyard.spec import values
+from mlyard.spec.base import Model, refers_to
+from mlyard.spec.containers import Container, Resources, VolumeName
+
+# A job's pod is named <name>-<10 of runId>-worker-0-<index of up to 4 digits>-<5 random>, in at most 63.
+_LONGEST_JOB_NAME = 32
+_MOST_WORKERS = 10_000
+# A pool's objects are named mlyard-pool-<name>, in at most 63.
+_LONGEST_POOL_NAME = 51
+# An app's objects are named <app>-<service>, in at most 63.
+_LONGEST_APP_NAME = 61
+
+
+@dataclasses.dataclass(frozen=True)
+class Role:
+    """A group of identical pods in a spec, and the path of the field that describes it."""
+
+    path: tuple[str, ...]
+    container: Container
+    resources: Resources
+    replicas: int
+
+
+class Spec(Model):
+    kind: str
+    api_version: Literal["mlyard/v1"] = "mlyard/v1"
+    name: Annotated[values.Name, values.NOT_RESERVED]
+    """Unique among all specs of a stack."""
+    version: values.Text | None = None
+    """Shown by `status`. Changing it restarts nothing."""
+    description: values.Text | None = None
+    team: values.Text | None = None
+
+    @property
+    def roles(self) -> list[Role]:
+        return []
+
+
+class Gpu(Model):
+    model: values.Text
+    """The card, such as T4 or V100."""
+    per_node: int = pydantic.Field(ge=1, le=64)
+    """GPUs in each node."""
+    driver_version: values.Text | None = None
+    """The NVIDIA driver that the nodes run."""
+
+
+class Nodes(Model):
+    names: tuple[values.ObjectName, ...] = ()
+    """Existing nodes, which get the pool's label."""
+    selector: dict[values.LabelKey, values.LabelValue] = pydantic.Field(default={})
+    """Labels that the pool's nodes already have."""
+    count: int | None = pydantic.Field(default=None, ge=1)
+    """How many nodes the selector matches."""
+
+    @pydantic.model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if bool(self.names) == bool(self.selector) or bool(self.selector) != bool(self.count):
+            raise ValueError("give either names, or a selector and a count")
+        return self
+
+    @property
+    def size(self) -> int:
+        return self.count or len(self.names)
+
+
+class NodePool(Spec):
+    """A group of like nodes, with the device plugin that offers their GPUs."""
+
+    kind: Literal["NodePool"] = "NodePool"
+    name: Annotated[str, values.name_of_at_most(_LONGEST_POOL_NAME), values.NOT_RESERVED]
+    gpu: Gpu | None = None
+    """Leave out for a CPU pool."""
+    nodes: Nodes
+
+
+class Volume(Spec):
+    """Storage that outlives pods."""
+
+    kind: Literal["Volume"] = "Volume"
+    size: values.Size
+    shared: bool = True
+    """Whether pods on several nodes may mount it at once."""
+    protect: bool = True
+    """Refuse any change that would delete the data. Deploy `false` first to allow one."""
+    storage_class: values.ObjectName | None = None
+    """Defaults to the stack's `sharedStorageClass` if shared, else to the cluster's default class."""
+
+
+PortName = Annotated[
+    str, values.name_of_at_most(15), values.matching(r"(?!.*--).*", "a port name: it may not have '--' in it")
+]
+
+
+class Ready(Model):
+    path: Annotated[str, values.matching(r"/\S*", "a URL path: start it with '/'")]
+    """The path that answers an HTTP GET with 2xx or 3xx once the server is ready."""
+    port: str | None = None
+    """A name under `ports`. Defaults to the first."""
+
+
+class Service(Container, Resources):
+    command: tuple[values.Text, ...] = ()
+    """Replaces the image's entrypoint."""
+    replicas: int = pydantic.Field(default=1, ge=0, le=_MOST_WORKERS)
+    ports: dict[PortName, values.Port] = pydantic.Field(default={})
+    """Named ports, reachable in the cluster at `<app>-<service>` and from outside with `mlyard open`."""
+    ready: Ready | None = None
+    """Without it, a server is ready once its first port accepts connections."""
+
+    @pydantic.field_validator("ports")
+    @classmethod
+    def _ports_differ(cls, ports: dict[str, int]) -> dict[str, int]:
+        if len(set(ports.values())) < len(ports):
+            raise ValueError("two names share a port number; keep one of them")
+        return ports
+
+    @pydantic.field_validator("ready")
+    @classmethod
+    def _ready_has_a_port(cls, ready: Ready | None, info: pydantic.ValidationInfo) -> Ready | None:
+        ports = info.data.get("ports")
+        if ready and ports == {}:
+            raise ValueError("needs a port to ask; add one, such as `ports: {http: 8080}`")
+        if ready and ports and ready.port not in (None, *ports):
+            raise ValueError(f"there is no port named {ready.port!r}; choose from {', '.join(ports)}")
+        return ready
+
+
+def _fits_after_app_name(service: str, info: pydantic.ValidationInfo) -> str:
+    derived = f"{(info.data or {}).get('name', '')}-{service}"
+    if len(derived) > 63:
+        raise ValueError(f"its objects would be named {derived!r}; shorten the app or service by {len(derived) - 63}")
+    return service
+
+
+class App(Spec):
+    """Notebooks, model servers: any group of containers that keep running."""
+
+    kind: Literal["App"] = "App"
+    name: Annotated[str, values.name_of_at_most(_LONGEST_APP_NAME), values.NOT_RESERVED]
+    services: dict[Annotated[values.Name, pydantic.AfterValidator(_fits_after_app_name)], Service] = pydantic.Field(
+        min_length=1
+    )
+
+    @property
+    def roles(self) -> list[Role]:
+        return [Role(("services", name), each, each, each.replicas) for name, each in self.services.items()]
+
+
+class Workers(Resources):
+    replicas: int = pydantic.Field(default=1, ge=1, le=_MOST_WORKERS)
+
+
+class TensorFlowJob(Container, Spec):
+    """A program that runs once on a group of all-reduce workers, each with its `TF_CONFIG`."""
+
+    NOT_IN_RUN_ID: ClassVar[set[str]] = {"version", "description", "team", "retries", "files"}
+
+    kind: Literal["TensorFlowJob"] = "TensorFlowJob"
+    name: Annotated[str, values.name_of_at_most(_LONGEST_JOB_NAME), values.NOT_RESERVED]
+    program: Annotated[values.RelativePath, refers_to("file")]
+    """A Python file in the spec's folder. It is shipped with the local modules that it imports."""
+    files: tuple[Annotated[values.RelativePath, refers_to("file")], ...] = ()
+    """Other files of the spec's folder to ship. Patterns such as `conf/*.json` work."""
+    workers: Workers = pydantic.Field(default_factory=Workers)
+    run_volume: VolumeName | None = None
+    """The mounted volume that holds `MLYARD_RUN_DIR`. Defaults to the one whose path sorts first."""
+    retries: int = pydantic.Field(default=3, ge=0, le=1000)
+    """How often the group restarts after a worker fails. Evictions do not count."""
+    rerun: int = pydantic.Field(default=0, ge=0)
+    """Raise it to run an unchanged job again."""
+
+    @pydantic.field_validator("env")
+    @classmethod
+    def _no_tf_config(cls, env: dict[str, object]) -> dict[str, object]:
+        if "TF_CONFIG" in env:
+            raise ValueError("mlyard writes TF_CONFIG for each worker; remove it")
+        return env
+
+    @pydantic.field_validator("run_volume")
+    @classmethod
+    def _run_volume_is_mounted(cls, volume: str | None, info: pydantic.ValidationInfo) -> str | None:
+        if volume and "volumes" in info.data and volume not in info.data["volumes"].values():
+            raise ValueError(f"{volume!r} is not mounted; add it to volumes")
+        return volume
+
+    @property
+    def roles(self) -> list[Role]:
+        return [Role(("workers",), self, self.workers, self.workers.replicas)]
+
+
+KINDS: dict[str, type[Spec]] = {kind.__name__: kind for kind in (NodePool, Volume, App, TensorFlowJob)}

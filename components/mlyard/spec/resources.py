@@ -1,0 +1,61 @@
+"""The vocabulary that rendered objects, the controller and the commands share."""
+
+import enum
+from typing import Any
+
+Object = dict[str, Any]
+
+GROUP = "mlyard.dev"
+API_VERSION = f"{GROUP}/v1"
+JOBSET_API_VERSION = "jobset.x-k8s.io/v1alpha2"
+SYSTEM_NAMESPACE = "mlyard-system"
+GPU_RESOURCE = "nvidia.com/gpu"
+MAIN_CONTAINER = "main"
+
+# Labels
+PROJECT = f"{GROUP}/project"
+STACK = f"{GROUP}/stack"
+NAME = f"{GROUP}/name"
+KIND = f"{GROUP}/kind"
+SERVICE = f"{GROUP}/service"
+POOL = f"{GROUP}/pool"
+RUN_ID = f"{GROUP}/run-id"
+
+# Annotations
+VERSION = f"{GROUP}/version"
+PROTECT = f"{GROUP}/protect"
+
+
+class Phase(enum.StrEnum):
+    """Where a Run is in its life."""
+
+    WAITING = "Waiting"
+    RUNNING = "Running"
+    SUPERSEDED = "Superseded"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    CANCELLED = "Cancelled"
+
+    @property
+    def ended(self) -> bool:
+        """Whether the run is over for good. A superseded run is not: a revert resumes it."""
+        return self in (Phase.SUCCEEDED, Phase.FAILED, Phase.CANCELLED)
+
+
+def run_name(name: str, run_id: str) -> str:
+    """Return the name of a Run, which its JobSet and its files share."""
+    return f"{name}-{run_id}"
+
+
+def phase_of(run: Object) -> Phase:
+    return Phase(run.get("status", {}).get("phase", Phase.WAITING))
+
+
+def labels_of(obj: Object) -> dict[str, str]:
+    return obj["metadata"].get("labels") or {}
+
+
+def condition(obj: Object, kind: str, status: str = "True") -> Object | None:
+    """Return the object's condition of this type, if it has this status."""
+    conditions = obj.get("status", {}).get("conditions") or []
+    return next((each for each in conditions if (each["type"], each["status"]) == (kind, status)), None)

@@ -1,0 +1,142 @@
+"""The `mlyard:` keys of a stack file: what differs between one place to run and another."""
+
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+
+from mlyard.spec import values
+from mlyard.spec.base import Model
+from mlyard.spec.containers import SecretRef
+
+LOCAL_STACK = "local"
+SANDBOX_CONTEXT = "mlyard-sandbox"
+SANDBOX_SHARED_CLASS = "shared"
+
+RegistryPath = Annotated[
+    str,
+    values.matching(r"[A-Za-z0-9.-]+(:\d+)?(/[a-z0-9._-]+)*", "a registry host and path, such as example.com/team"),
+]
+
+
+class Cluster(Model):
+    context: values.Text | None = None
+    """The kube context. mlyard never falls back to the current one."""
+    sandbox: bool = False
+    """Run on the sandbox. The default for the stack `local` when it names no context."""
+    namespace: values.Name | None = None
+    """Defaults to `mlyard-<stack>`."""
+    platform: bool = True
+    """Whether this stack owns the cluster's add-ons, controller and pools. One stack on each cluster does."""
+    gpus: Literal["nvidia", "simulated", "none"] = "nvidia"
+    """Whose device plugin the pools run. With `none`, pools are left out and workloads run without GPUs."""
+    runtime_class: values.ObjectName | None = None
+    """An existing RuntimeClass for GPU pods, where NVIDIA's runtime is not the nodes' default."""
+    shared_storage_class: values.ObjectName | None = None
+    """A storage class that several nodes can mount at once."""
+    single_node: bool = False
+    """All pods share one node, so shared volumes need no shared storage."""
+
+    @pydantic.model_validator(mode="after")
+    def _names_one_cluster(self) -> Self:
+        if self.sandbox and self.context:
+            raise ValueError("has both a context and `sandbox: true`; keep one")
+        if not self.sandbox and not self.context:
+            raise ValueError("needs `context: NAME`, one of those that `kubectl config get-contexts` lists")
+        return self
+
+
+class Registry(Model):
+    """With `url`, a registry elsewhere. Without, one that the stack runs in its namespace."""
+
+    url: RegistryPath | None = None
+    """Where built images go, such as `ghcr.io/team`."""
+    username: values.Text | None = None
+    """With `password`, makes a pull secret. Leave both out where nodes and builders have ambient credentials."""
+    password: SecretRef | None = None
+    host: values.ObjectName | None = None
+    """Serve the in-cluster registry through an Ingress at this host. Without one, nodes pull from a node port."""
+    tls_secret: values.ObjectName | None = None
+    """The Secret with the host's certificate."""
+    ingress_class: values.ObjectName | None = None
+    node_port: values.Port = 30500
+    size: values.Size = "50Gi"
+    storage_class: values.ObjectName | None = None
+    protect: bool = True
+    """Refuse any change that would delete the stored images."""
+
+    @pydantic.model_validator(mode="after")
+    def _one_place(self) -> Self:
+        external = self.model_fields_set & {"url", "username", "password"}
+        if external and external != self.model_fields_set:
+            raise ValueError("url, username and password describe an external registry; remove them or the other keys")
+        if external not in (set(), {"url"}, {"url", "username", "password"}):
+            raise ValueError("an external registry needs url, and either both of username and password or neither")
+        if (self.tls_secret or self.ingress_class) and not self.host:
+            raise ValueError("tlsSecret and ingressClass need a host")
+        return self
+
+    @property
+    def address(self) -> str:
+        """What the references of built images start with."""
+        return self.url or self.host or f"localhost:{self.node_port}"
+
+
+class Images(Model):
+    builder: Literal["pulumi", "docker", "none"] = "pulumi"
+    """`pulumi_docker.Image`, the docker command line, or nothing because images are built elsewhere."""
+    platform: Annotated[str, values.matching(r"linux/\w+(/v\d)?", "a platform, such as linux/arm64")] = "linux/amd64"
+    network: values.Text | None = None
+    """The Docker network for `RUN` steps."""
+    controller: values.ImageReference | None = None
+    """A ready image for the controller, in place of building one."""
+    replace: dict[str, str] = pydantic.Field(default={})
+    """Public references, each with the one to use instead. A key that ends in `/` replaces a prefix."""
+    mirror: RegistryPath | None = None
+    """A registry that `up` copies public images into, for nodes that cannot reach the internet."""
+
+
+class Secret(Model):
+    secure: str | None = None
+    """Written by `pulumi config set --secret --path mlyard:secrets.NAME`."""
+    existing: values.ObjectName | None = None
+    """A Secret that someone else keeps in the stack's namespace."""
+    key: Annotated[str, values.matching(r"[\w.-]+", "a key of a Secret")] = "value"
+    """The key in that Secret."""
+
+    @pydantic.model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if bool(self.secure) == bool(self.existing):
+            raise ValueError("set it with `pulumi config set --secret --path`, or write `{existing: NAME, key: KEY}`")
+        return self
+
+
+def _encrypted(value: Any) -> Any:
+    if not isinstance(value, dict | Secret):
+        raise ValueError("is not encrypted; set it with `pulumi config set --secret --path mlyard:secrets.NAME`")
+    return value
+
+
+class ServiceAccount(Model):
+    annotations: dict[values.LabelKey, values.Text] = pydantic.Field(default={})
+    """Such as `eks.amazonaws.com/role-arn`."""
+    existing: values.ObjectName | None = None
+    """A ServiceAccount that someone else keeps in the stack's namespace."""
+
+
+class StackSettings(Model):
+    cluster: Cluster
+    """Where the stack runs."""
+    registry: Registry = pydantic.Field(default_factory=Registry)
+    """Where built images are kept."""
+    images: Images = pydantic.Field(default_factory=Images)
+    """How images are built, and what stands in for public ones."""
+    include: tuple[str, ...] = pydantic.Field(default=("*",), min_length=1)
+    """Spec names, files or folders, with `*` for anything. `!` excludes; the last match wins."""
+    overrides: dict[str, dict[str, Any]] = pydantic.Field(default={})
+    """Spec names, each with fields to merge over the spec. `null` removes one."""
+    secrets: dict[
+        Annotated[values.Name, values.NOT_RESERVED], Annotated[Secret, pydantic.BeforeValidator(_encrypted)]
+    ] = pydantic.Field(default={})
+    """Secrets that specs may use."""
+    service_accounts: dict[Annotated[values.Name, values.NOT_RESERVED], ServiceAccount] = pydantic.Field(default={})
+    """Identities that specs may use."""

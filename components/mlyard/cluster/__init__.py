@@ -1,0 +1,1 @@
+"""Reading and operating what is live, through the Kubernetes API."""

@@ -1,0 +1,186 @@
+"""The Kubernetes API as plain dictionaries.
+
+The official client supplies the connection and every way of logging in. Its typed models are passed over, because
+building them takes longer than the requests do.
+"""
+
+import json
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from http import HTTPStatus
+from typing import Any
+
+import urllib3
+import yaml
+from kubernetes.client.api_client import ApiClient
+from kubernetes.client.configuration import Configuration
+from kubernetes.client.exceptions import ApiException
+from kubernetes.config import config_exception, incluster_config, kube_config
+
+from mlyard.errors import MlyardError
+from mlyard.spec import resources
+from mlyard.spec.resources import Object
+
+_API_VERSIONS = {
+    kind: api_version
+    for api_version, kinds in {
+        "v1": "ConfigMap Event Namespace Node PersistentVolume PersistentVolumeClaim Pod PodTemplate Secret Service "
+        "ServiceAccount",
+        "apps/v1": "DaemonSet Deployment ReplicaSet",
+        "apiextensions.k8s.io/v1": "CustomResourceDefinition",
+        "networking.k8s.io/v1": "Ingress",
+        "rbac.authorization.k8s.io/v1": "ClusterRole ClusterRoleBinding",
+        "storage.k8s.io/v1": "StorageClass",
+        resources.API_VERSION: "Run Submission",
+        resources.JOBSET_API_VERSION: "JobSet",
+    }.items()
+    for kind in kinds.split()
+}
+_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+_CONNECT_SECONDS, _READ_SECONDS = 5, 60
+
+# Its retry warnings would only repeat the error that follows them.
+logging.getLogger("urllib3").setLevel(logging.ERROR)
+
+
+class UnreachableError(MlyardError):
+    """The cluster does not answer, or the kubeconfig does not say how to reach it."""
+
+
+class ApiError(MlyardError):
+    """The API server refused a request."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def kube_contexts(kubeconfig: str | None = None) -> dict[str, Object]:
+    """Return the contexts of a kubeconfig, by default the user's."""
+    try:
+        merged = kube_config.KubeConfigMerger(_kubeconfig(kubeconfig)).config
+    except (config_exception.ConfigException, yaml.YAMLError, OSError) as error:
+        raise UnreachableError(f"The kubeconfig cannot be read: {str(error).splitlines()[0]}") from None
+    contexts = (merged and merged.value.get("contexts")) or []
+    return {each["name"]: each["context"].value for each in contexts}
+
+
+def _kubeconfig(given: str | None) -> str:
+    return given or os.environ.get("KUBECONFIG") or "~/.kube/config"
+
+
+class Api:
+    def __init__(self, context: str | None, kubeconfig: str | None = None) -> None:
+        """Connect to a named context or, given None, to the cluster that this pod runs in."""
+        self.context = context
+        configuration = Configuration()
+        configuration.retries = 2
+        if context is None:
+            incluster_config.load_incluster_config(configuration)
+        elif context not in (known := kube_contexts(kubeconfig)):
+            raise UnreachableError(f"The kubeconfig has no context {context!r}. It has: {', '.join(known) or 'none'}.")
+        else:
+            try:
+                kube_config.load_kube_config(_kubeconfig(kubeconfig), context, configuration, persist_config=False)
+            except config_exception.ConfigException as error:
+                raise UnreachableError(f"The context {context!r} cannot be used: {error}") from None
+        self._client = ApiClient(configuration)
+
+    def version(self) -> str:
+        return str(self._json("GET", "/version")["gitVersion"])
+
+    def get(self, kind: str, name: str, namespace: str | None = None) -> Object | None:
+        return self._json("GET", _path(kind, namespace, name), allow=HTTPStatus.NOT_FOUND) or None
+
+    def list(
+        self,
+        kind: str,
+        namespace: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        *,
+        metadata_only: bool = False,
+    ) -> list[Object]:
+        """Return the objects that have all these labels. A kind that is not installed has none."""
+        query = {"labelSelector": ",".join(f"{key}={value}" for key, value in labels.items())} if labels else {}
+        headers = {"Accept": _METADATA_ONLY} if metadata_only else {}
+        found = self._json("GET", _path(kind, namespace), query=query, headers=headers, allow=HTTPStatus.NOT_FOUND)
+        return [item | {"kind": kind} for item in found.get("items") or []]
+
+    def create(self, obj: Object, *, dry_run: bool = False, exist_ok: bool = False) -> Object:
+        obj = {"apiVersion": _API_VERSIONS[obj["kind"]], **obj}
+        query = {"fieldValidation": "Strict"} | ({"dryRun": "All"} if dry_run else {})
+        path = _path(obj["kind"], obj["metadata"].get("namespace"))
+        return self._json("POST", path, query=query, body=obj, allow=HTTPStatus.CONFLICT if exist_ok else None)
+
+    def patch(self, obj: Object, changes: Object, subresource: str = "") -> Object:
+        """Apply a JSON merge patch."""
+        headers = {"Content-Type": "application/merge-patch+json"}
+        return self._json("PATCH", f"{_path_of(obj)}/{subresource}".rstrip("/"), headers=headers, body=changes)
+
+    def delete(self, obj: Object, **options: Any) -> None:
+        self._json("DELETE", _path_of(obj), body=options, allow=HTTPStatus.NOT_FOUND)
+
+    def log(self, pod: Object, **query: str) -> Iterator[str]:
+        """Yield the lines of a pod's log as they arrive."""
+        response = self._request("GET", f"{_path_of(pod)}/log", query=query, read_seconds=None)
+        try:
+            for line in response:
+                yield line.decode(errors="replace").rstrip("\n")
+        except urllib3.exceptions.HTTPError as error:
+            raise UnreachableError(f"The log of {pod['metadata']['name']} broke off: {error}") from None
+        finally:
+            response.release_conn()
+
+    def _json(self, method: str, path: str, *, allow: int | None = None, **options: Any) -> Object:
+        try:
+            result: Object = json.loads(self._request(method, path, **options).data)
+        except ApiError as error:
+            if error.status != allow:
+                raise
+            return {}
+        except urllib3.exceptions.HTTPError as error:
+            raise UnreachableError(f"The cluster's answer broke off: {error}") from None
+        return result
+
+    def _request(
+        self,
+        method: str,
+        path: str,
+        *,
+        query: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        body: Object | None = None,
+        read_seconds: int | None = _READ_SECONDS,
+    ) -> Any:
+        sent = {"Content-Type": "application/json", **(headers or {})}
+        _, url, sent, _, _ = self._client.param_serialize(
+            method, path, query_params=dict(query or {}), header_params=sent, auth_settings=["BearerToken"]
+        )
+        try:
+            timeouts = (_CONNECT_SECONDS, read_seconds)
+            response = self._client.call_api(method, url, sent, body, _request_timeout=timeouts).response
+        except (urllib3.exceptions.HTTPError, ApiException) as error:
+            reason = getattr(error, "reason", error)
+            raise UnreachableError(f"The cluster of context {self.context!r} does not answer: {reason}") from None
+        if response.status >= HTTPStatus.BAD_REQUEST:
+            text = response.data.decode(errors="replace")
+            raise ApiError(response.status, json.loads(text).get("message", text) if text[:1] == "{" else text.strip())
+        return response
+
+
+def _path(kind: str, namespace: str | None, name: str | None = None) -> str:
+    api_version = _API_VERSIONS[kind]
+    plural = kind.lower() + ("es" if kind.endswith("s") else "s")
+    parts = [
+        "api" if api_version == "v1" else "apis",
+        api_version,
+        namespace and f"namespaces/{namespace}",
+        plural,
+        name,
+    ]
+    return "/" + "/".join(part for part in parts if part)
+
+
+def _path_of(obj: Object) -> str:
+    return _path(obj["kind"], obj["metadata"].get("namespace"), obj["metadata"]["name"])

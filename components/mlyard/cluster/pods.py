@@ -1,0 +1,92 @@
+"""Why a pod is not running, in words."""
+
+import dataclasses
+from collections.abc import Iterable
+
+from mlyard.spec import resources
+from mlyard.spec.resources import Object
+
+_PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_START_FAILURES = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
+# The cluster autoscaler and Karpenter say with these events that a node is on its way.
+_NODE_IS_COMING = ("TriggeredScaleUp", "Nominated")
+# A registry can hiccup, and a device plugin takes up to 10 s to show on its node.
+_PASSING_SECONDS = 20
+_LAST_LINES = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class Trouble:
+    cause: str
+    patience: float
+    """For how many seconds it may still pass by itself."""
+    output: str = ""
+
+    def __str__(self) -> str:
+        lines = self.output.strip().splitlines()[-_LAST_LINES:]
+        return "\n".join([self.cause, *(f"  | {line}" for line in lines)])
+
+
+def is_ready(pod: Object) -> bool:
+    return bool(resources.condition(pod, "Ready")) and not is_leaving(pod)
+
+
+def is_leaving(obj: Object) -> bool:
+    return "deletionTimestamp" in obj["metadata"]
+
+
+def has_ended(pod: Object) -> bool:
+    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+
+
+def short_name(pod: Object) -> str:
+    """Return `worker-1` for a job's pod, and `server-x7k2p` for an app's."""
+    labels = resources.labels_of(pod)
+    if role := labels.get("jobset.sigs.k8s.io/replicatedjob-name"):
+        return f"{role}-{labels.get('batch.kubernetes.io/job-completion-index', 0)}"
+    name = str(pod["metadata"]["name"])
+    return f"{labels[resources.SERVICE]}-{name[-5:]}" if resources.SERVICE in labels else name
+
+
+def trouble(pod: Object, events: Iterable[Object] = ()) -> Trouble | None:
+    """Return what keeps the pod from running, if anything does."""
+    status = pod.get("status", {})
+    said = {
+        e.get("reason"): e.get("message") for e in events if e["involvedObject"].get("uid") == pod["metadata"]["uid"]
+    }
+    if unscheduled := resources.condition(pod, "PodScheduled", "False"):
+        if any(reason in said for reason in _NODE_IS_COMING):
+            return Trouble("waiting for a new node", float("inf"))
+        return Trouble(f"no node fits: {unscheduled.get('message', '').partition(' preemption:')[0]}", _PASSING_SECONDS)
+    for container in status.get("initContainerStatuses", []) + status.get("containerStatuses", []):
+        if found := _container_trouble(container, pod):
+            return found
+    if status.get("phase") == "Failed":
+        return Trouble(f"{status.get('reason', 'failed')}: {status.get('message', '')}", _PASSING_SECONDS)
+    if "not found" in (said.get("FailedMount") or "") and status.get("phase") == "Pending":
+        return Trouble(f"cannot start: {said['FailedMount']}", _PASSING_SECONDS)
+    if "Unhealthy" in said and not is_ready(pod):
+        return Trouble(f"not ready: {said['Unhealthy']}", float("inf"))
+    return None
+
+
+def _container_trouble(container: Object, pod: Object) -> Trouble | None:
+    if container.get("ready"):
+        return None
+    waiting = container.get("state", {}).get("waiting", {})
+    if waiting.get("reason") in _PULL_FAILURES:
+        return Trouble(f"bad image {container['image']}: {waiting.get('message', waiting['reason'])}", _PASSING_SECONDS)
+    if waiting.get("reason") in _START_FAILURES:
+        return Trouble(f"cannot start: {waiting.get('message', waiting['reason'])}", _PASSING_SECONDS)
+    ended = container.get("state", {}).get("terminated") or container.get("lastState", {}).get("terminated")
+    restarts_itself = pod["spec"].get("restartPolicy", "Always") == "Always"
+    if not ended or (ended["exitCode"] == 0 and not restarts_itself):
+        return None
+    # One crash can be a race with another service. A third is a loop.
+    patience = 0 if container.get("restartCount", 0) >= 2 else float("inf")
+    if ended.get("reason") == "OOMKilled":
+        limits = (each.get("resources", {}).get("limits", {}) for each in pod["spec"]["containers"])
+        limit = next((each["memory"] for each in limits if "memory" in each), "the node's memory")
+        return Trouble(f"out of memory: it needs more than {limit}; raise `memory`", patience)
+    prefix = "crash loop: " if restarts_itself else ""
+    return Trouble(f"{prefix}exits with code {ended['exitCode']}", patience, ended.get("message", ""))

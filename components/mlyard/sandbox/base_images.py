@@ -1,0 +1,107 @@
+"""The few public images that a sandbox needs: copied in where they can be reached, else built from packages."""
+
+import os
+import ssl
+import tarfile
+from collections.abc import Callable
+from pathlib import Path
+
+from mlyard.spec import images
+from mlyard.tools import cache, catalog, crane, process
+from mlyard.tools.sources import ARCH
+
+PAUSE = "registry.k8s.io/pause:3.10"
+PLATFORM = f"linux/{ARCH}"
+
+_CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
+
+
+def provide(seed: str) -> dict[str, str]:
+    """Fill the seed registry, and return a replacement for each image that had to be built."""
+    replacements = {}
+    for reference, build in _STAND_INS.items():
+        place = images.mirrored(reference, seed)
+        if not _copied(reference, place):
+            build(place)
+            replacements[reference] = place
+    if images.JOBSET in replacements:
+        replacements[images.JOBSET_CHART] = str(catalog.JOBSET.install() / "chart")
+    return replacements
+
+
+def _copied(reference: str, place: str) -> bool:
+    if cache.packages_only():
+        return False
+    try:
+        with process.step(f"Copying {reference} into the sandbox"):
+            crane.copy(reference, place, PLATFORM)
+    except process.CommandError:
+        process.say("  out of reach, so a stand-in is built from packages")
+        return False
+    return True
+
+
+def _pause(place: str) -> None:
+    layer = _debian_layer("busybox", "--variant=extract", "--include=busybox-static")
+    _push(place, layer, "--entrypoint=/bin/busybox,sleep,inf", "--user=65535")
+
+
+def _registry(place: str) -> None:
+    layer = _debian_layer("registry", "--variant=extract", "--include=docker-registry")
+    _push(place, layer, "--entrypoint=/usr/bin/docker-registry")
+
+
+def _python(place: str) -> None:
+    """Debian's Python 3.11, which trusts what this machine trusts, so that builds get through its package proxy."""
+    bundle = ssl.get_default_verify_paths().cafile or _CERTIFICATES
+    layer = _debian_layer(
+        "python",
+        "--variant=apt",
+        "--include=python3,python3-pip,python-is-python3,ca-certificates,netbase",
+        '--customize-hook=rm -rf "$1"/usr/share/locale/* "$1"/usr/share/info/*',
+        '--customize-hook=rm "$1"/usr/lib/python3*/EXTERNALLY-MANAGED',
+        f'--customize-hook=upload "{bundle}" {_CERTIFICATES}',
+    )
+    variables = {
+        "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+        "LANG": "C.UTF-8",
+        **dict.fromkeys(("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE"), _CERTIFICATES),
+        **{
+            name: value
+            for name, value in sorted(os.environ.items())
+            if name.startswith("HF_HUB_") and "TOKEN" not in name
+        },
+    }
+    _push(place, layer, "--cmd=python3", *(f"--env={name}={value}" for name, value in variables.items()))
+
+
+def _jobset(place: str) -> None:
+    def pack(folder: Path) -> None:
+        with tarfile.open(folder / "layer.tar.gz", "w:gz", compresslevel=1) as layer:
+            layer.add(catalog.JOBSET.program, "manager", filter=lambda member: member.replace(mode=0o755, deep=False))
+
+    layer = cache.once(f"images/jobset-{images.JOBSET_VERSION}", pack) / "layer.tar.gz"
+    _push(place, layer, "--entrypoint=/manager", "--user=65532")
+
+
+def _debian_layer(name: str, *options: str) -> Path:
+    def bootstrap(folder: Path) -> None:
+        program = catalog.MMDEBSTRAP.program
+        with process.step(f"Building a {name} image from Debian's packages"):
+            # Its mounts then go with it, even if it is interrupted.
+            process.run("unshare", "--mount", program, *options, "bookworm", folder / "layer.tar.gz")
+
+    return cache.once(f"images/{name}-bookworm", bootstrap) / "layer.tar.gz"
+
+
+def _push(place: str, layer: Path, *settings: str) -> None:
+    process.run(catalog.CRANE.program, "append", "--new_layer", layer, "--new_tag", place)
+    process.run(catalog.CRANE.program, "mutate", place, f"--set-platform={PLATFORM}", *settings)
+
+
+_STAND_INS: dict[str, Callable[[str], None]] = {
+    PAUSE: _pause,
+    images.REGISTRY: _registry,
+    images.PYTHON: _python,
+    images.JOBSET: _jobset,
+}

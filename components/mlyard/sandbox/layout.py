@@ -1,0 +1,87 @@
+"""Where a sandbox keeps its files, and the addresses inside it."""
+
+import dataclasses
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+# These exist only inside the sandbox's own network namespaces.
+HUB_ADDRESS = "10.243.0.1"
+POD_NETWORK = "10.244.0.0/16"
+SERVICE_NETWORK = "10.96.0.0/16"
+API_PORT = 6443
+SEED_PORT = 5000
+MOST_NODES = 200
+
+
+def node_address(number: int) -> str:
+    return f"10.243.0.{10 + number}"
+
+
+def pod_network(number: int) -> str:
+    return f"10.244.{number}.0/24"
+
+
+@dataclasses.dataclass(frozen=True)
+class Sandbox:
+    folder: Path
+
+    @classmethod
+    def of(cls, repository: Path) -> "Sandbox":
+        """Each repository has its own, outside the checkout so that `git clean` cannot take its volumes."""
+        data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
+        default = data / "mlyard" / f"{repository.name[:20]}-{_digest(repository)}"
+        return cls(Path(os.environ.get("MLYARD_SANDBOX") or default).resolve())
+
+    @property
+    def cgroup(self) -> str:
+        return f"mlyard-{_digest(self.folder)}"
+
+    @property
+    def kubeconfig(self) -> Path:
+        """For the host."""
+        return self.folder / "kubeconfig"
+
+    @property
+    def inner_kubeconfig(self) -> Path:
+        return self.folder / "etc" / "super-admin.conf"
+
+    @property
+    def docker_socket(self) -> Path:
+        return self.folder / "docker.sock"
+
+    @property
+    def pulumi_state(self) -> Path:
+        """It lives and dies with the cluster that it describes."""
+        return self.folder / "state"
+
+    def log(self, program: str) -> Path:
+        return self.folder / "logs" / f"{program}.log"
+
+    def record(self, name: str) -> Path:
+        return self.folder / f"{name}.json"
+
+    def read(self, name: str) -> Any:
+        """Return a record, or an empty mapping if it was never written."""
+        try:
+            return json.loads(self.record(name).read_text())
+        except FileNotFoundError:
+            return {}
+
+    def write(self, name: str, value: Any) -> None:
+        draft = self.record(f"{name}.draft")
+        draft.write_text(json.dumps(value, indent=2))
+        draft.replace(self.record(name))
+
+
+def write_config(file: Path, value: Any) -> Path:
+    """Write JSON, which every program here also reads as YAML."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(json.dumps(value, indent=2))
+    return file
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:8]

@@ -1,0 +1,44 @@
+"""The cache that all clones and sandboxes of a user share."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+_COMPLETE = ".complete"
+
+
+def root() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mlyard"
+    return Path(os.environ.get("MLYARD_CACHE") or default).resolve()
+
+
+def packages_only() -> bool:
+    """Whether to skip release downloads and public images, on a machine known to reach only package registries."""
+    return os.environ.get("MLYARD_PACKAGES_ONLY", "") not in ("", "0")
+
+
+@contextlib.contextmanager
+def locked(file: Path) -> Iterator[None]:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with file.open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def once(name: str, fill: Callable[[Path], None], intact: Callable[[Path], bool] = Path.exists) -> Path:
+    """Return the cache's folder `name`, filled by one process, and filled afresh if that was interrupted."""
+    folder = root() / name
+    with locked(folder.with_name(f"{folder.name}.lock")):
+        if not ((folder / _COMPLETE).exists() and intact(folder)):
+            empty(folder)
+            fill(folder)
+            (folder / _COMPLETE).touch()
+    return folder
+
+
+def empty(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)

@@ -1,0 +1,82 @@
+"""Running other programs, and saying so when that takes a while."""
+
+import contextlib
+import os
+import shlex
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from mlyard.errors import MlyardError
+
+_HEARTBEAT_SECONDS = 30
+_LINES_SHOWN = 25
+
+_running: set[subprocess.Popen[str]] = set()
+
+
+class CommandError(MlyardError):
+    """A program could not be started, or exited with a failure. The message ends with its last lines."""
+
+
+def run(*command: str | Path, env: Mapping[str, str] | None = None, cwd: Path | None = None) -> str:
+    """Return the command's standard output. `env` adds to the environment."""
+    words = [str(word) for word in command]
+    try:
+        child = subprocess.Popen(
+            words,
+            env={**os.environ, **(env or {})},
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            errors="replace",
+        )
+    except OSError as error:
+        raise CommandError(f"{words[0]} cannot be run: {error.strerror}") from None
+    _running.add(child)
+    try:
+        output, errors = child.communicate()
+    finally:
+        child.kill()
+        _running.discard(child)
+    if child.returncode:
+        shown = shlex.join([Path(words[0]).name, *words[1:2]])
+        raise CommandError(f"`{shown}` failed:\n{last_lines(output + errors)}")
+    return output
+
+
+def interrupt_all() -> None:
+    """End the commands that other threads are waiting for, so that a failure is not held up by them."""
+    for child in list(_running):
+        child.terminate()
+
+
+def last_lines(text: str, count: int = _LINES_SHOWN) -> str:
+    return "\n".join(f"  {line}" for line in text.strip().splitlines()[-count:])
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def step(title: str) -> Iterator[None]:
+    """Announce a long step, show that it is still going, and say how long it took."""
+    started, finished = time.monotonic(), threading.Event()
+
+    def heartbeat() -> None:
+        while not finished.wait(_HEARTBEAT_SECONDS):
+            say(f"  still working, {time.monotonic() - started:.0f} s")
+
+    say(f"{title} ...")
+    threading.Thread(target=heartbeat, daemon=True).start()
+    try:
+        yield
+    finally:
+        finished.set()
+    say(f"  done in {time.monotonic() - started:.0f} s")

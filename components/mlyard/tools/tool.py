@@ -1,0 +1,77 @@
+"""A tool comes from the machine if it is there, else from the first of its sources that works."""
+
+import dataclasses
+import re
+import shutil
+from pathlib import Path
+
+from mlyard.errors import MlyardError
+from mlyard.tools import cache, process
+from mlyard.tools.sources import Release, Source, UnavailableError
+
+
+@dataclasses.dataclass(frozen=True)
+class Tool:
+    name: str
+    version: str
+    programs: tuple[str, ...]
+    sources: tuple[Source, ...]
+    on_machine: str | None = ""
+    """A pattern that the version of the machine's own copy must match. None never uses that copy."""
+    version_arguments: tuple[str, ...] = ("--version",)
+
+    def install(self) -> Path:
+        """Return the tool's folder in the cache, filling it if this is the first use."""
+        return cache.once(self._entry, self._install, self._is_intact)
+
+    @property
+    def bin(self) -> Path:
+        return self.install() / "bin"
+
+    @property
+    def program(self) -> Path:
+        return self.bin / self.programs[0]
+
+    @property
+    def is_cached(self) -> bool:
+        return self._is_intact(cache.root() / self._entry)
+
+    @property
+    def _entry(self) -> str:
+        return f"tools/{self.name}-{self.version}"
+
+    def _is_intact(self, folder: Path) -> bool:
+        return all((folder / "bin" / program).exists() for program in self.programs)
+
+    def _install(self, folder: Path) -> None:
+        if found := self._machines_own():
+            (folder / "bin").mkdir()
+            for program, path in zip(self.programs, found, strict=True):
+                (folder / "bin" / program).symlink_to(path)
+            return
+        reasons = []
+        for source in self.sources:
+            if isinstance(source, Release) and cache.packages_only():
+                continue
+            cache.empty(folder)
+            (folder / "bin").mkdir()
+            try:
+                with process.step(f"Getting {self.name} {self.version} from {source.title}"):
+                    source.install(self.programs, folder)
+                return
+            except (UnavailableError, process.CommandError) as error:
+                process.say(f"  not to be had: {str(error).splitlines()[0]}")
+                reasons.append(f"- {source.title}: {error}")
+        fix = "" if self.on_machine is None else f"\nPut {', '.join(self.programs)} on PATH, or mend one of these."
+        raise MlyardError(f"Cannot get {self.name} {self.version}:\n" + "\n".join(reasons) + fix)
+
+    def _machines_own(self) -> list[Path]:
+        found = [Path(path).absolute() for path in map(shutil.which, self.programs) if path]
+        if self.on_machine is None or len(found) < len(self.programs):
+            return []
+        try:
+            if self.on_machine and not re.search(self.on_machine, process.run(found[0], *self.version_arguments)):
+                return []
+        except process.CommandError:
+            return []
+        return found

@@ -1,0 +1,49 @@
+"""The `mlyard` command."""
+
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from mlyard.cli import deploy, files, live, sandbox
+from mlyard.errors import MlyardError
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+for command in (
+    *(files.init, files.new, files.validate, files.render, files.schema),
+    *(deploy.up, deploy.preview, deploy.destroy, deploy.env),
+    *(live.status, live.logs, live.wait, live.open_port, live.shell, live.doctor),
+):
+    app.command("open" if command is live.open_port else None)(command)
+app.add_typer(sandbox.app, name="sandbox")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        import importlib.metadata
+
+        print(f"mlyard {importlib.metadata.version('mlyard')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _mlyard(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """An ML platform on Kubernetes, run from one Git repository."""
+
+
+def main() -> None:
+    # Unwinding ends the port forwards that a command has started.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        app(prog_name="mlyard")
+    except MlyardError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_code)
+    except OSError as error:
+        print(f"{os.fsdecode(error.filename or 'mlyard')}: {error.strerror or error}", file=sys.stderr)
+        sys.exit(1)

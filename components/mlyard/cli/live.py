@@ -1,0 +1,160 @@
+"""Commands that look at, or reach into, what is running."""
+
+import dataclasses
+import json
+import os
+import sys
+import time
+from typing import Annotated
+
+import typer
+
+from mlyard.cli.output import Format, FormatOption, StackOption, print_json, print_table, status_table, table
+from mlyard.errors import MlyardError
+from mlyard.tools.process import last_lines, say
+
+Target = Annotated[str, typer.Argument(metavar="NAME[/PART]", help="A spec, with a service or a pod such as worker-1.")]
+_POLL_SECONDS = 1
+
+
+def status(
+    names: Annotated[list[str] | None, typer.Argument(help="Only these specs.")] = None,
+    stack: StackOption = "local",
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Print again whenever something changes.")] = False,
+    output: FormatOption = Format.TEXT,
+) -> None:
+    """Show the state of each deployed spec, and the cause if it is in trouble."""
+    from mlyard.cli import connection
+    from mlyard.cluster import status as states
+
+    api, deployed = connection.open_stack(stack)
+    shown = None
+    while True:
+        rows = states.rows(api, deployed, names or ())
+        if rows != shown:
+            if output is Format.JSON:
+                specs = [dataclasses.asdict(row) for row in rows]
+                document = {"stack": stack, "specs": [{"runId": each.pop("run_id"), **each} for each in specs]}
+                print(json.dumps(document, indent=None if watch else 2))
+            else:
+                if watch and shown is not None:
+                    print("\x1b[H\x1b[2J" if sys.stdout.isatty() else "\n", end="")
+                print_table(status_table(rows))
+            sys.stdout.flush()
+            shown = rows
+        if not watch:
+            return
+        time.sleep(_POLL_SECONDS)
+
+
+def logs(
+    target: Target,
+    stack: StackOption = "local",
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing, for a job until it ends.")] = False,
+    tail: Annotated[int | None, typer.Option(min=0, help="Only this many last lines of each pod.")] = None,
+    output: FormatOption = Format.TEXT,
+) -> None:
+    """Print the logs of a job's workers or an app's servers."""
+    from mlyard.cli import connection
+    from mlyard.cluster import logs as streams
+    from mlyard.cluster import status as states
+    from mlyard.cluster import targets
+
+    api, deployed = connection.open_stack(stack)
+    name = target.partition("/")[0]
+    pods = targets.pods_of(api, deployed, target)
+
+    def is_over() -> bool:
+        [row] = states.rows(api, deployed, [name])
+        return row.run_id is not None and row.settled
+
+    if follow:
+        lines = streams.follow(api, lambda: targets.pods_of(api, deployed, target), is_over, tail)
+    elif any(map(streams.attempt, pods)):
+        lines = streams.read(api, pods, tail)
+    else:
+        [row] = states.rows(api, deployed, [name])
+        raise MlyardError(f"{name} has no log. It is {row.state}: {row.detail}")
+    for pod, line in lines:
+        print(json.dumps({"pod": pod, "line": line}) if output is Format.JSON else f"[{pod}] {line}", flush=True)
+
+
+def wait(
+    name: Annotated[str, typer.Argument(help="A spec.")],
+    stack: StackOption = "local",
+    timeout: Annotated[float | None, typer.Option(min=0, help="Give up after this many seconds.")] = None,
+) -> None:
+    """Wait until a job has ended or a server is ready. Exit 0 only if it succeeded or is ready."""
+    from mlyard.cli import connection
+    from mlyard.cluster import status as states
+
+    api, deployed = connection.open_stack(stack)
+    started, shown = time.monotonic(), None
+    while True:
+        [row] = states.rows(api, deployed, [name])
+        if (line := f"{name}: {row.state}, {row.detail}") != shown:
+            say(shown := line)
+        if row.settled:
+            if row.output:
+                say(last_lines(row.output))
+            raise typer.Exit(0 if row.is_well else 1)
+        if timeout is not None and time.monotonic() - started >= timeout:
+            raise MlyardError(f"{name} is still {row.state} after {timeout:g} s.")
+        time.sleep(_POLL_SECONDS)
+
+
+def open_port(
+    target: Target,
+    stack: StackOption = "local",
+    port: Annotated[str | None, typer.Option(help="The name of the service's port. By default, its first.")] = None,
+    local_port: Annotated[int, typer.Option(min=0, max=65535, help="By default, any free one.")] = 0,
+    browser: Annotated[bool, typer.Option(help="At a desktop's terminal, also open the URL.")] = True,
+    output: FormatOption = Format.TEXT,
+) -> None:
+    """Forward a port on loopback to a server, and print its URL. Ctrl-C ends it."""
+    from mlyard.cli import connection
+    from mlyard.cluster import kubectl, targets
+    from mlyard.cluster import status as states
+
+    api, deployed = connection.open_stack(stack)
+    states.rows(api, deployed, [target.partition("/")[0]])
+    pod, number = targets.port_of(api, deployed, target, port)
+    with kubectl.port_forward(deployed, f"pod/{pod['metadata']['name']}", number, local_port) as forward:
+        url = f"http://127.0.0.1:{forward.port}"
+        print(json.dumps({"url": url}) if output is Format.JSON else url, flush=True)
+        say("Press Ctrl-C to stop.")
+        if browser and sys.stdout.isatty() and (sys.platform == "darwin" or "DISPLAY" in os.environ):
+            typer.launch(url)
+        forward.process.wait()
+    raise MlyardError(f"The pod of {target} has gone. Run this again to reach its successor.")
+
+
+def shell(
+    target: Target,
+    command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", show_default=False)] = None,
+    stack: StackOption = "local",
+) -> None:
+    """Open a shell, or run a command, in a running pod."""
+    from mlyard.cli import connection
+    from mlyard.cluster import kubectl, targets
+    from mlyard.cluster import status as states
+
+    api, deployed = connection.open_stack(stack)
+    running = [pod for pod in targets.pods_of(api, deployed, target) if pod["status"]["phase"] == "Running"]
+    if not running:
+        [row] = states.rows(api, deployed, [target.partition("/")[0]])
+        raise MlyardError(f"{target} has no running pod. It is {row.state}: {row.detail}")
+    words = kubectl.exec_command(deployed, running[0], command or ())
+    os.execv(words[0], words)
+
+
+def doctor(stack: StackOption = "local", output: FormatOption = Format.TEXT) -> None:
+    """Check the files, the tools and the cluster, and say how to mend what is wrong. It changes nothing."""
+    from mlyard.cli import checkup
+
+    findings = list(checkup.findings(stack))
+    if output is Format.JSON:
+        print_json({"checks": [finding._asdict() for finding in findings]})
+    else:
+        print_table(table(["CHECK", "RESULT", "DETAIL"], findings))
+    raise typer.Exit(int(any(finding.result == "problem" for finding in findings)))

@@ -1,0 +1,76 @@
+"""Options that many commands take, and printing data as text or JSON."""
+
+import enum
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+    from mlyard.cluster.status import Row
+
+
+class Format(enum.StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+StackOption = Annotated[str, typer.Option("--stack", "-s", help="The stack.")]
+FormatOption = Annotated[Format, typer.Option("--format", help="How to print.")]
+
+_COLOURS = {
+    **dict.fromkeys(("Ready", "Succeeded", "ok"), "green"),
+    **dict.fromkeys(("Failing", "Failed", "Cancelled", "problem"), "red"),
+    **dict.fromkeys(("Starting", "Waiting", "Pending", "Incomplete"), "yellow"),
+}
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_yaml(documents: Iterable[object]) -> None:
+    import yaml
+
+    dumper: Any = type("Dumper", (getattr(yaml, "CSafeDumper", yaml.SafeDumper),), {"ignore_aliases": lambda *_: True})
+    # kubectl reads `y` as true and `1e3` or `089` as numbers. PyYAML does not, and would leave them unquoted.
+    dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"([yYnN]|[-+.]*\d[\d_.eEoO+-]*)$"), None)
+    yaml.dump_all(documents, sys.stdout, dumper, sort_keys=False)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> "Table":
+    from rich.table import Table
+    from rich.text import Text
+
+    made = Table(*headings, box=None, pad_edge=False)
+    for column in made.columns:
+        column.overflow = "fold"
+    for row in rows:
+        # Text keeps users' brackets from being read as markup, and their escape codes from the terminal.
+        cells = ("".join(letter if letter.isprintable() else " " for letter in cell) for cell in row)
+        made.add_row(*(Text(cell, _COLOURS.get(cell, "")) for cell in cells))
+    return made
+
+
+def status_table(rows: Iterable["Row"]) -> "Table":
+    cells = ([row.name, row.kind, row.version or "", row.state, row.detail] for row in rows)
+    return table(["NAME", "KIND", "VERSION", "STATE", "DETAIL"], cells)
+
+
+def print_table(made: "Table") -> None:
+    from rich.console import Console
+
+    console = Console()
+    if console.is_terminal:
+        console.print(made)
+        return
+    # In a pipe, a row stays on one line.
+    console.width = 10_000
+    with console.capture() as captured:
+        console.print(made)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))

@@ -1,0 +1,130 @@
+"""One component for each kind of spec. Make pools and volumes before the workloads that use them."""
+
+import functools
+from collections.abc import Callable
+from typing import ClassVar, Generic, TypeVar
+
+import pulumi
+
+from mlyard import render, spec
+from mlyard.cluster import rollouts
+from mlyard.infra.component import Component, Ready
+from mlyard.infra.site import Site
+from mlyard.render import pods
+from mlyard.spec import resources
+
+__all__ = ["App", "NodePool", "Site", "TensorFlowJob", "Volume", "deploy"]
+
+S = TypeVar("S", bound=spec.Spec)
+
+
+class _SpecComponent(Component, Generic[S]):
+    _KIND: ClassVar[str]
+    spec: S
+
+    def __init__(self, site: Site, name: str, opts: pulumi.ResourceOptions | None = None) -> None:
+        """Deploy the spec called `name` in the site's stack."""
+        stack = site.target.stack
+        resolved = stack.specs.get(name)
+        if resolved is None or resolved.spec.kind != self._KIND:
+            raise pulumi.RunError(f"Stack {stack.name} has no {self._KIND} named {name!r}.")
+        super().__init__(self._KIND, name, opts)
+        self.spec, self._site = resolved.spec, site  # type: ignore[assignment]
+        site.components[name] = self
+
+        used = {pool.name for role in resolved.spec.roles for pool in stack.pools_for(role)}
+        used |= {volume for role in resolved.spec.roles for volume in role.container.volumes.values()}
+        if unmade := sorted(used - site.components.keys()):
+            raise pulumi.RunError(f"{name} uses {', '.join(unmade)}. Make their components first.")
+        after = [*site.basics, *(site.components[each].ready for each in sorted(used)), *self._also_after()]
+        after += [site.image(context).ready for context in resolved.builds.values()]
+
+        objects = render.spec_objects(stack, name)
+        self._declare(site.target, objects, after)
+        servers = rollouts.workloads(objects) if self._is_awaited() else []
+        self._finish(functools.partial(site.target.waiter.until_ready, servers), **self._set_outputs())
+
+    def _also_after(self) -> list[Ready]:
+        return []
+
+    def _is_awaited(self) -> bool:
+        return True
+
+    def _set_outputs(self) -> dict[str, object]:
+        raise NotImplementedError
+
+
+class NodePool(_SpecComponent[spec.NodePool]):
+    """Labels the pool's nodes and runs its device plugin: NVIDIA's, or the simulated one."""
+
+    _KIND = "NodePool"
+    node_selector: dict[str, str]
+    gpus: int
+    """How many the whole pool has."""
+
+    def _also_after(self) -> list[Ready]:
+        cluster = self._site.target.stack.settings.cluster
+        return self._site.controller_image() if cluster.gpus == "simulated" and cluster.platform else []
+
+    def _set_outputs(self) -> dict[str, object]:
+        self.node_selector = pods.node_selector(self.spec)
+        self.gpus = self.spec.gpu.per_node * self.spec.nodes.size if self.spec.gpu else 0
+        return {"nodeSelector": self.node_selector, "gpus": self.gpus}
+
+
+class Volume(_SpecComponent[spec.Volume]):
+    _KIND = "Volume"
+    claim_name: str
+
+    def _set_outputs(self) -> dict[str, object]:
+        self.claim_name = self.spec.name
+        return {"claimName": self.claim_name}
+
+
+class App(_SpecComponent[spec.App]):
+    _KIND = "App"
+    addresses: dict[str, dict[str, str]]
+    """`host:port` inside the cluster, by service and port name."""
+
+    def _is_awaited(self) -> bool:
+        # Waiting here for room that a deletion will make would keep Pulumi from ever getting to that deletion.
+        return not self._site.change.frees_capacity
+
+    def _set_outputs(self) -> dict[str, object]:
+        host = f"{self.spec.name}-{{}}.{self._site.namespace}.svc"
+        self.addresses = {
+            name: {port: f"{host.format(name)}:{number}" for port, number in service.ports.items()}
+            for name, service in self.spec.services.items()
+        }
+        return {"addresses": self.addresses}
+
+
+class TensorFlowJob(_SpecComponent[spec.TensorFlowJob]):
+    """Declares a Submission. It is ready once that is stored: nothing waits for the run."""
+
+    _KIND = "TensorFlowJob"
+    run_id: str
+    run_name: str
+    """The name of the Run and of its JobSet."""
+
+    def _also_after(self) -> list[Ready]:
+        # This order also holds in reverse, so the controller is still there to stop the run on `destroy`.
+        return [self._site.platform.ready] if self._site.platform else []
+
+    def _set_outputs(self) -> dict[str, object]:
+        self.run_id = str(self._site.target.stack.specs[self.spec.name].run_id)
+        self.run_name = resources.run_name(self.spec.name, self.run_id)
+        return {"runId": self.run_id, "runName": self.run_name}
+
+
+_IN_ORDER: dict[str, Callable[[Site, str], Component]] = {
+    component._KIND: component for component in (NodePool, Volume, App, TensorFlowJob)
+}
+
+
+def deploy(site: Site) -> None:
+    """Make the component of every spec that has none yet."""
+    for kind, make in _IN_ORDER.items():
+        for name, resolved in site.target.stack.specs.items():
+            if resolved.spec.kind == kind and name not in site.components:
+                make(site, name)

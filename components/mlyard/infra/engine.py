@@ -1,0 +1,104 @@
+"""Running the Pulumi CLI for a stack, with the same environment that `mlyard env` prints."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from mlyard.errors import MlyardError
+from mlyard.repo import ResolvedStack, Stack
+from mlyard.spec.settings import LOCAL_STACK
+from mlyard.tools import cache, catalog, process
+
+SHELL_STACK = "MLYARD_SHELL_STACK"
+
+
+def work_folder(stack: Stack) -> Path:
+    """Return the repository's folder for files that are never committed."""
+    folder = stack.root / ".mlyard"
+    folder.mkdir(exist_ok=True)
+    (folder / ".gitignore").write_text("*\n")
+    return folder
+
+
+def check_shell(stack_name: str) -> None:
+    """Refuse a shell that `mlyard env` has pointed at another stack's state and cluster."""
+    if (other := os.environ.get(SHELL_STACK, stack_name)) != stack_name:
+        raise MlyardError(f"`mlyard env` has set this shell up for stack {other}. Use a new shell for {stack_name}.")
+
+
+def as_deployed(stack: ResolvedStack) -> ResolvedStack:
+    """Add the image settings that only the running sandbox knows: its seed registry, and its stand-in images."""
+    if not stack.settings.cluster.sandbox:
+        return stack
+    try:
+        settings = json.loads(Path(os.environ["MLYARD_SANDBOX_IMAGES"]).read_text())
+    except (KeyError, FileNotFoundError):
+        raise MlyardError(f'Stack {stack.name} runs on the sandbox. First run: eval "$(mlyard env)"') from None
+    return stack.with_images(**settings | {"replace": settings["replace"] | stack.settings.images.replace})
+
+
+class Engine:
+    def __init__(self, stack: Stack, state: Path | None = None) -> None:
+        """`state` is a folder for the stack's state. Without one, only `local` gets a folder, in its repository."""
+        if state is None and stack.name == LOCAL_STACK:
+            state = work_folder(stack) / "state" / re.sub(r"[^\w.-]", "-", stack.context)
+        self._stack, self._state = stack, state
+
+    def environment(self) -> dict[str, str]:
+        folders = [str(tool.bin) for tool in (catalog.PULUMI, catalog.KUBECTL)]
+        variables = {
+            "PATH": os.pathsep.join(dict.fromkeys([*folders, *os.environ["PATH"].split(os.pathsep)])),
+            "PULUMI_HOME": str(_pulumi_home()),
+            "PULUMI_PYTHON_CMD": sys.executable,
+            "PULUMI_SKIP_UPDATE_CHECK": "true",
+        }
+        if self._state is None:
+            # Only plugins move to the cache. The user's `pulumi login` still holds.
+            logins = (
+                os.environ.get("PULUMI_CREDENTIALS_PATH") or os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi"
+            )
+            return variables | {"PULUMI_CREDENTIALS_PATH": str(logins)}
+        self._state.mkdir(parents=True, exist_ok=True)
+        variables["PULUMI_BACKEND_URL"] = f"file://{self._state}"
+        if "PULUMI_CONFIG_PASSPHRASE_FILE" not in os.environ:
+            variables.update({} if os.environ.get("PULUMI_CONFIG_PASSPHRASE") else {"PULUMI_CONFIG_PASSPHRASE": ""})
+        return variables
+
+    def select(self) -> None:
+        """Create the stack in its backend if it is not there yet."""
+        stacks = self._state and self._state / ".pulumi" / "stacks" / self._stack.project
+        if not (stacks and any(stacks.glob(f"{self._stack.name}.json"))):
+            self.capture("stack", "select", "--create", "--non-interactive")
+
+    def capture(self, *arguments: str) -> str:
+        return process.run(*self._command(arguments), env=self.environment(), cwd=self._stack.root)
+
+    def run(self, *arguments: str, is_data: bool = False) -> None:
+        """Run a command with its output shown: as progress on standard error, unless it `is_data`."""
+        command, env = self._command(arguments), os.environ | self.environment()
+        with subprocess.Popen(command, env=env, cwd=self._stack.root, stdout=None if is_data else 2) as pulumi:
+            while pulumi.returncode is None:
+                try:
+                    pulumi.wait()
+                except KeyboardInterrupt:
+                    # The terminal has told Pulumi too, which needs a moment to record what it has done.
+                    process.say("Waiting for Pulumi to stop ...")
+        if pulumi.returncode:
+            raise MlyardError(f"`pulumi {arguments[0]}` failed; the cause is above.")
+
+    def _command(self, arguments: tuple[str, ...]) -> list[str]:
+        return [str(catalog.PULUMI.program), *arguments, "--stack", self._stack.name]
+
+
+def _pulumi_home() -> Path:
+    provider = catalog.KUBERNETES_PROVIDER
+    program, home = provider.program, cache.root() / "pulumi"
+    link = home / "plugins" / f"resource-kubernetes-v{provider.version}" / program.name
+    with cache.locked(home / "plugins.lock"):
+        if not link.is_symlink():
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(os.path.relpath(program, link.parent))
+    return home

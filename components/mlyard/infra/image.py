@@ -1,0 +1,97 @@
+"""An image, tagged by the hash of what it is built from, and the three ways to get it into the registry."""
+
+import asyncio
+import os
+import tempfile
+import time
+from pathlib import Path
+
+import pulumi
+
+from mlyard.errors import MlyardError
+from mlyard.infra import engine, staging
+from mlyard.infra.component import Component
+from mlyard.infra.registry import Registry
+from mlyard.render import images
+from mlyard.repo import Stack
+from mlyard.repo.builds import DOCKERFILE, BuildContext
+from mlyard.tools import catalog, crane, process
+
+_HEARTBEAT_SECONDS = 30
+
+
+class Image(Component):
+    reference: str
+    """What pods pull. It is known without building."""
+
+    def __init__(
+        self, stack: Stack, context: BuildContext, registry: Registry, opts: pulumi.ResourceOptions | None = None
+    ) -> None:
+        self.reference = images.built(stack, context)
+        self._stack, self._context, self._registry = stack, context, registry
+        self._name_and_tag = self.reference.rpartition("/")[2]
+        super().__init__("Image", self._name_and_tag, opts)
+        builder = stack.settings.images.builder
+        if builder == "pulumi":
+            self._children.append(self._provider_build())
+        self._finish(self._docker_build if builder == "docker" else None, registry.ready, reference=self.reference)
+
+    def _provider_build(self) -> pulumi.Resource:
+        import pulumi_docker
+
+        settings, login = self._stack.settings.images, self._registry.login
+        folder = engine.work_folder(self._stack) / "builds" / self._stack.name / self._name_and_tag.replace(":", "-")
+        staging.stage(self._context, settings, folder)
+        # An absolute path would differ between checkouts, and each would rebuild the image.
+        path = os.path.relpath(folder)
+        credentials = None
+        if login:
+            server, password = self._registry.address.partition("/")[0], pulumi.Output.secret(login.password)
+            credentials = pulumi_docker.RegistryArgs(server=server, username=login.username, password=password)
+        return pulumi_docker.Image(
+            self._name_and_tag,
+            image_name=self.reference,
+            build=pulumi_docker.DockerBuildArgs(
+                context=path,
+                dockerfile=f"{path}/{DOCKERFILE}",
+                args=dict(self._context.args),
+                platform=settings.platform,
+                network=settings.network,
+            ),
+            registry=credentials,
+            opts=pulumi.ResourceOptions(parent=self, depends_on=[self._registry.ready]),
+        )
+
+    async def _docker_build(self) -> None:
+        if await asyncio.to_thread(self._is_pushed):
+            return
+        started = time.monotonic()
+        pulumi.log.info(f"building {self._name_and_tag}", self, ephemeral=True)
+        build = asyncio.create_task(asyncio.to_thread(self._build_and_push))
+        while not (await asyncio.wait([build], timeout=_HEARTBEAT_SECONDS))[0]:
+            pulumi.log.info(f"still building, {time.monotonic() - started:.0f} s", self, ephemeral=True)
+        try:
+            build.result()
+        except MlyardError as error:
+            raise MlyardError(f"Image {self._name_and_tag} cannot be built: {error}") from None
+        pulumi.log.info(f"built and pushed in {time.monotonic() - started:.0f} s", self)
+
+    def _is_pushed(self) -> bool:
+        with self._registry.reached() as (address, login):
+            return crane.exists(f"{address}/{self._name_and_tag}", login)
+
+    def _build_and_push(self) -> None:
+        settings, docker = self._stack.settings.images, os.environ.get("MLYARD_DOCKER", "docker")
+        tag = f"mlyard/{self._name_and_tag}"
+        options = [f"--tag={tag}", f"--platform={settings.platform}"]
+        options += [f"--network={settings.network}"] if settings.network else []
+        options += [f"--build-arg={name}={value}" for name, value in self._context.args.items()]
+        # /tmp may be in memory, and images are gigabytes.
+        with tempfile.TemporaryDirectory(dir=engine.work_folder(self._stack)) as scratch:
+            context, archive = Path(scratch, "context"), Path(scratch, "image.tar")
+            staging.stage(self._context, settings, context)
+            process.run(docker, "build", *options, context, env={"BUILDX_NO_DEFAULT_ATTESTATIONS": "1"})
+            # crane pushes from this machine, where the forwarded port is. A Docker engine may be in a VM.
+            process.run(docker, "save", "--output", archive, tag)
+            with self._registry.reached() as (address, login):
+                process.run(catalog.CRANE.program, "push", archive, f"{address}/{self._name_and_tag}", env=login)

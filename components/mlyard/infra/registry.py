@@ -1,0 +1,85 @@
+"""The registry that holds a stack's images."""
+
+import base64
+import contextlib
+import dataclasses
+import functools
+import json
+import secrets
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import bcrypt
+import pulumi
+
+from mlyard.cluster import kubectl, rollouts
+from mlyard.infra.component import Component, Ready, Target
+from mlyard.render import images, registry
+
+_USER = "mlyard"
+# The registry checks the hash on every request. A low cost is safe for 192 random bits.
+_BCRYPT_ROUNDS = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Login:
+    username: str
+    password: str = dataclasses.field(repr=False)
+
+    def docker_config(self, address: str) -> str:
+        auth = encoded(f"{self.username}:{self.password}")
+        return json.dumps({"auths": {address.partition("/")[0]: {"auth": auth}}})
+
+
+class Registry(Component):
+    """CNCF distribution in the stack's namespace or, given `registry.url`, the way into one elsewhere."""
+
+    address: str
+    """What the references of built images start with."""
+    login: Login | None
+    """None where nodes and builders have ambient credentials."""
+
+    def __init__(
+        self, target: Target, held: Mapping[str, str], after: Ready, opts: pulumi.ResourceOptions | None = None
+    ) -> None:
+        super().__init__("Registry", "registry", opts)
+        self._stack, settings = target.stack, target.stack.settings.registry
+        self.address, self.login = settings.address, None
+        data = {}
+        if not settings.url:
+            data[registry.NAME] = _credentials(target)
+            self.login = Login(_USER, base64.b64decode(data[registry.NAME]["password"]).decode())
+        elif settings.username and settings.password:
+            self.login = Login(settings.username, held[settings.password.secret])
+        if self.login:
+            data[images.PULL_SECRET] = {".dockerconfigjson": encoded(self.login.docker_config(self.address))}
+        objects = registry.objects(target.stack)
+        self._declare(target, objects, [after], data)
+        self._finish(functools.partial(target.waiter.until_ready, rollouts.workloads(objects)), address=self.address)
+
+    @contextlib.contextmanager
+    def reached(self) -> Iterator[tuple[str, dict[str, str]]]:
+        """Yield an address at which this machine reaches the registry, and the variables that log crane in."""
+        with contextlib.ExitStack() as opened:
+            address, variables = self.address, {}
+            if not self._stack.settings.registry.url:
+                forward = kubectl.port_forward(self._stack, f"service/{registry.NAME}", registry.PORT)
+                address = f"127.0.0.1:{opened.enter_context(forward).port}"
+            if self.login:
+                variables["DOCKER_CONFIG"] = opened.enter_context(tempfile.TemporaryDirectory())
+                Path(variables["DOCKER_CONFIG"], "config.json").write_text(self.login.docker_config(address))
+            yield address, variables
+
+
+def encoded(text: str) -> str:
+    return base64.b64encode(text.encode()).decode()
+
+
+def _credentials(target: Target) -> dict[str, str]:
+    """The password is made once and then read back from the cluster, so it also survives the loss of the state."""
+    if live := target.api.get("Secret", registry.NAME, target.stack.namespace):
+        return dict(live["data"])
+    password = secrets.token_urlsafe(24)
+    hashed = bcrypt.hashpw(password.encode(), bcrypt.gensalt(_BCRYPT_ROUNDS)).decode()
+    return {"password": encoded(password), "htpasswd": encoded(f"{_USER}:{hashed}\n")}

@@ -1,0 +1,97 @@
+"""A stack's place on its cluster: everything that its specs need before they can be deployed."""
+
+import json
+
+import pulumi
+
+from mlyard import render
+from mlyard.cluster.api import Api
+from mlyard.errors import MlyardError
+from mlyard.infra import engine, guards, mirror
+from mlyard.infra.component import Component, Ready, Target
+from mlyard.infra.image import Image
+from mlyard.infra.platform import Platform
+from mlyard.infra.registry import Registry, encoded
+from mlyard.infra.waiting import Waiter
+from mlyard.render import base, images
+from mlyard.repo import ResolvedStack
+from mlyard.repo.builds import BuildContext
+from mlyard.tools import catalog
+
+
+class Site(Component):
+    """Runs the guards, then makes the namespace, secrets, service accounts, registry and platform."""
+
+    namespace: str
+    registry: Registry
+    platform: Platform | None
+    """None if another stack owns the platform."""
+    components: dict[str, Component]
+    """The component of each spec that has been made so far."""
+
+    def __init__(
+        self, stack: ResolvedStack, opts: pulumi.ResourceOptions | None = None, *, api: Api | None = None
+    ) -> None:
+        try:
+            stack = engine.as_deployed(stack)
+            api = api or Api(stack.context)
+            held = _secrets_held_by_pulumi(stack)
+            self.change = guards.check(api, stack, render.objects(stack))
+            if not pulumi.runtime.is_dry_run():
+                mirror.fill(stack)
+        except MlyardError as error:
+            raise pulumi.RunError(str(error)) from None
+
+        super().__init__("Site", "site", opts)
+        self.namespace, self.components = stack.namespace, {}
+        self._images: dict[str, Image] = {}
+        self._below = pulumi.ResourceOptions(parent=self)
+        self.target = Target(stack, api, Waiter(api), self._connect(stack))
+        data = {name: {stack.settings.secrets[name].key: encoded(value)} for name, value in held.items()}
+        foundation = _Namespaces(self.target, data, self._below)
+        self.registry = Registry(self.target, held, foundation.ready, self._below)
+        self.basics: list[Ready] = [foundation.ready, self.registry.ready]
+        self.platform = None
+        if stack.settings.cluster.platform:
+            self.platform = Platform(self.target, foundation.ready, self.controller_image(), self._below)
+        self._finish(None, *self.basics, *([self.platform.ready] if self.platform else []), namespace=self.namespace)
+
+    def image(self, context: BuildContext) -> Image:
+        """Return the image of a build context. Specs that share a context share the image."""
+        reference = images.built(self.target.stack, context)
+        if reference not in self._images:
+            self._images[reference] = Image(self.target.stack, context, self.registry, self._below)
+        return self._images[reference]
+
+    def controller_image(self) -> list[Ready]:
+        """Return what must be ready before a pod can pull the controller's image."""
+        if self.target.stack.settings.images.controller:
+            return [self.registry.ready]
+        return [self.image(images.controller_context()).ready]
+
+    def _connect(self, stack: ResolvedStack) -> pulumi.ProviderResource:
+        settings = {
+            "context": stack.context,
+            # Otherwise an edit of the kubeconfig would replace the provider, and with it every object.
+            "clusterIdentifier": f"{stack.project}/{stack.name}",
+            # Otherwise a changed value would delete the object first, and the servers that mount it.
+            "enableConfigMapMutable": "true",
+            "enableSecretMutable": "true",
+        }
+        options = pulumi.ResourceOptions(parent=self, version=catalog.KUBERNETES_PROVIDER.version)
+        return pulumi.ProviderResource("kubernetes", "cluster", settings, options)
+
+
+class _Namespaces(Component):
+    def __init__(self, target: Target, secrets: dict[str, dict[str, str]], opts: pulumi.ResourceOptions) -> None:
+        super().__init__("Namespaces", "namespaces", opts)
+        self._declare(target, base.objects(target.stack), [], secrets)
+        self._finish()
+
+
+def _secrets_held_by_pulumi(stack: ResolvedStack) -> dict[str, str]:
+    decrypted = json.loads(pulumi.runtime.get_config("mlyard:secrets") or "{}")
+    held = {name: decrypted.get(name) for name, secret in stack.settings.secrets.items() if secret.secure}
+    if missing := [name for name, value in held.items() if not isinstance(value, str)]:
+        raise MlyardError(f"A secret is not set; run `pulumi config set --secret --path mlyard:secrets.{missing[0]}`")
+    return held

@@ -1,0 +1,39 @@
+"""Waiting for servers inside the Pulumi program.
+
+The provider's own wait knows only success, so it would sit out ten minutes on a bad image. It would also hold one of
+the engine's few parallel slots for each server.
+"""
+
+import asyncio
+from collections.abc import Iterable
+
+from mlyard.cluster import rollouts
+from mlyard.cluster.api import Api
+
+
+class Waiter:
+    """Serves any number of waits from one poll a second."""
+
+    def __init__(self, api: Api) -> None:
+        self._watch = rollouts.Watch(api)
+        self._waits: dict[rollouts.Workload, asyncio.Future[None]] = {}
+        self._poller: asyncio.Task[None] | None = None
+
+    async def until_ready(self, workloads: Iterable[rollouts.Workload]) -> None:
+        waits = [self._waits.setdefault(each, asyncio.Future()) for each in workloads]
+        if self._poller is None or self._poller.done():
+            self._poller = asyncio.create_task(self._poll())
+        await asyncio.gather(*waits)
+
+    async def _poll(self) -> None:
+        while asked := set(self._waits):
+            try:
+                pending = await asyncio.to_thread(self._watch.pending, asked)
+            except Exception as error:
+                while self._waits:
+                    self._waits.popitem()[1].set_exception(error)
+                return
+            for workload in asked - pending.keys():
+                self._waits.pop(workload).set_result(None)
+            if pending:
+                await asyncio.sleep(rollouts.POLL_SECONDS)

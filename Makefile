@@ -1,0 +1,46 @@
+# `make up` and `make test` set up everything that they need, starting from Python 3.
+BIN := .venv/bin
+UV := $(shell command -v uv || echo .uv/bin/uv)
+PYTHON ?= >=3.11.4
+
+.PHONY: up test check test-cluster acceptance benchmark lock
+
+up: .venv/.installed  ## Start the sandbox, and make the local stack match the files
+	@$(BIN)/mlyard up
+
+test: .venv/.installed  ## The tests that need only PyPI, and no root
+	$(BIN)/pytest
+
+check: .venv/.installed  ## Lint, types and layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+test-cluster: .venv/.installed  ## The real engine on a sandbox of the tests' own; needs root
+	$(BIN)/pytest tests/cluster --verbose --durations=10
+
+acceptance: .venv/.installed  ## The long tests: the examples, the installed package, someone else's cluster
+	$(BIN)/pytest tests/acceptance --verbose --durations=10
+
+benchmark: .venv/.installed  ## The figures in docs/benchmarks.md
+	$(BIN)/python benchmarks/validate.py
+	$(BIN)/python benchmarks/up.py
+
+lock: | $(UV)  ## Update requirements.lock after editing pyproject.toml
+	$(UV) pip compile --quiet --universal --python-version 3.11.4 --no-header --no-annotate \
+		--extra dev pyproject.toml --output-file requirements.lock
+
+# Bytecode is compiled here because a machine may forbid writing it later, and every command would then start slowly.
+.venv/.installed: pyproject.toml requirements.lock | $(UV)
+	@echo "Installing mlyard into .venv ..." >&2
+	@$(UV) venv --quiet --allow-existing --python '$(PYTHON)' .venv
+	@$(UV) pip sync --quiet --python .venv --compile-bytecode requirements.lock
+	@$(UV) pip install --quiet --python .venv --no-deps --editable .
+	@$(BIN)/python -m compileall -q components
+	@touch $@
+
+.uv/bin/uv:
+	@echo "Installing uv into .uv ..." >&2
+	@python3 -m pip install --quiet --disable-pip-version-check --target .uv 'uv>=0.9' \
+		|| { echo "Install uv (https://docs.astral.sh/uv/) or pip, then run this again." >&2; exit 1; }

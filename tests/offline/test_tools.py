@@ -1,0 +1,90 @@
+import functools
+import hashlib
+import http.server
+import io
+import os
+import subprocess
+import tarfile
+import threading
+
+import pytest
+
+from mlyard.errors import MlyardError
+from mlyard.tools import cache, process
+from mlyard.tools.sources import Release
+from mlyard.tools.tool import Tool
+from support.files import Files
+
+SCRIPT = b"#!/bin/sh\necho released 2.0\n"
+
+
+@pytest.fixture
+def releases(tmp_path):
+    files, packed = Files(tmp_path / "releases"), io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+        member = tarfile.TarInfo("demo-2.0/bin/demo")
+        member.size, member.mode = len(SCRIPT), 0o755
+        archive.addfile(member, io.BytesIO(SCRIPT))
+    files.write("demo.tar.gz", packed.getvalue())
+    files.write("SUMS", f"{'0' * 64}  old-demo.tar.gz\n{hashlib.sha256(packed.getvalue()).hexdigest()} *demo.tar.gz\n")
+    files.write("demo", SCRIPT)
+    files.write("demo.sha256", hashlib.sha256(SCRIPT).hexdigest())
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=files.root)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        files.url = f"http://127.0.0.1:{server.server_port}"
+        yield files
+        server.shutdown()
+
+
+def demo(*sources):
+    return Tool("demo", "2.0", ("demo",), sources, on_machine=r" 2\.")
+
+
+@pytest.mark.parametrize("names", [("demo.tar.gz", "SUMS"), ("{program}", "demo.sha256")])
+def test_a_release_is_checked_installed_and_then_cached(releases, names):
+    tool = demo(Release(*(f"{releases.url}/{name}" for name in names)))
+    assert process.run(tool.program) == "released 2.0\n"
+    assert process.run(demo().program) == "released 2.0\n"
+
+
+def test_a_download_that_fails_its_checksum_is_never_used(releases):
+    releases.write("demo", SCRIPT + b"echo changed")
+    tool = demo(Release(f"{releases.url}/demo"))
+    with pytest.raises(MlyardError, match="does not match its published checksum"):
+        tool.install()
+    assert not tool.is_cached
+
+
+def test_the_next_source_gets_its_turn_and_all_reasons_are_given(releases):
+    gone, unlisted = Release(f"{releases.url}/gone"), Release(f"{releases.url}/demo", f"{releases.url}/SUMS")
+    with pytest.raises(MlyardError, match=r"(?s)gone.*no checksum is published.*Put demo on PATH"):
+        demo(gone, unlisted).install()
+    assert demo(gone, Release(f"{releases.url}/demo")).program.exists()
+
+
+def test_packages_only_downloads_no_release(releases, monkeypatch):
+    monkeypatch.setenv("MLYARD_PACKAGES_ONLY", "1")
+    with pytest.raises(MlyardError, match="Cannot get demo"):
+        demo(Release(f"{releases.url}/demo")).install()
+
+
+@pytest.mark.parametrize(("version", "used"), [("2.1", "own 2.1\n"), ("1.0", "released 2.0\n")])
+def test_the_machines_copy_is_used_while_it_is_there_and_new_enough(releases, tmp_path, monkeypatch, version, used):
+    own = Files(tmp_path).write("bin/demo", f"#!/bin/sh\necho own {version}\n")
+    own.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{own.parent}{os.pathsep}{os.environ['PATH']}")
+    tool = demo(Release(f"{releases.url}/demo"))
+    assert subprocess.check_output([tool.program], text=True) == used
+    own.unlink()
+    assert process.run(tool.program) == "released 2.0\n"
+
+
+def test_an_interrupted_install_starts_afresh():
+    def interrupted(folder):
+        (folder / "half").touch()
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        cache.once("entry", interrupted)
+    assert not (cache.once("entry", lambda folder: None) / "half").exists()

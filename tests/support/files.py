@@ -1,0 +1,74 @@
+"""Writing users' repositories."""
+
+import textwrap
+from pathlib import Path
+
+import yaml
+
+from mlyard import render
+from mlyard.repo import Repository, scaffold
+
+
+def document(kind, name, **fields):
+    return {"apiVersion": "mlyard/v1", "kind": kind, "name": name, **fields}
+
+
+def app(name="web", **service):
+    return document("App", name, services={"server": {"image": "python:3.11-slim-bookworm", **service}})
+
+
+def job(name="train", **fields):
+    return document("TensorFlowJob", name, **{"image": "python:3.11-slim-bookworm", "program": "train.py", **fields})
+
+
+def pool(name="t4", per_node=2, **fields):
+    defaults = {"gpu": {"model": "T4", "perNode": per_node}, "nodes": {"names": [f"{name}-1"]}}
+    return document("NodePool", name, **defaults | fields)
+
+
+def volume(name="data", **fields):
+    return document("Volume", name, **{"size": "1Gi", **fields})
+
+
+class Files:
+    def __init__(self, root):
+        self.root = Path(root)
+
+    def init(self):
+        scaffold.init(self.root, examples=False)
+        return self
+
+    def write(self, path, content):
+        file = self.root / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content if isinstance(content, bytes) else textwrap.dedent(content).lstrip("\n").encode())
+        return file
+
+    def put(self, *specs):
+        """Write each spec as apps/<name>/app.yaml."""
+        for spec in specs:
+            self.write(f"apps/{spec['name']}/app.yaml", yaml.safe_dump(spec, sort_keys=False))
+
+    def remove(self, name):
+        (self.root / "apps" / name / "app.yaml").unlink()
+
+    def set_stack(self, name="local", **settings):
+        """Set `mlyard:` keys of a stack file, and keep the others. None removes one."""
+        file = self.root / "stacks" / f"Pulumi.{name}.yaml"
+        content = yaml.safe_load(file.read_text()) if file.exists() else {"config": {}}
+        config = content["config"] | {f"mlyard:{key}": value for key, value in settings.items()}
+        content["config"] = {key: value for key, value in config.items() if value is not None}
+        file.write_text(yaml.safe_dump(content, sort_keys=False))
+
+    def resolve(self, stack="local"):
+        return Repository(self.root).resolve(stack)
+
+    def problems(self):
+        return Repository(self.root).problems()
+
+    def errors(self):
+        return [str(problem) for problem in self.problems() if problem.severity == "error"]
+
+    def rendered(self, kind, name, stack="local"):
+        [found] = [o for o in render.objects(self.resolve(stack)) if (o["kind"], o["metadata"]["name"]) == (kind, name)]
+        return found

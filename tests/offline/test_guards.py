@@ -5,7 +5,7 @@ from mlyard.errors import RefusedError
 from mlyard.infra import guards
 from mlyard.repo import InvalidError
 from support.fake_api import FakeApi
-from support.files import app, job, pool, volume
+from support.files import app, document, job, pool, volume
 
 
 def deployed(repo):
@@ -34,6 +34,23 @@ def test_a_volume_goes_only_once_protect_false_is_deployed(repo, lose):
     with pytest.raises(RefusedError, match=r"volume data would be .* first deploy `protect: false`"):
         check(repo, protected)
     check(repo, unprotected)
+
+
+def test_a_mounted_volume_is_not_replaced_because_its_deletion_would_hang(repo):
+    repo.put(volume(protect=False), app(volumes={"/d": "data"}))
+    api = deployed(repo)
+    repo.put(volume(protect=False, storageClass="fast"))
+    with pytest.raises(RefusedError, match="cannot be replaced while pods mount it"):
+        check(repo, api)
+
+
+def test_an_object_does_not_pass_from_one_spec_to_another_in_one_update(repo):
+    repo.put(document("App", "a", services={"b-server": {"image": "x"}}))
+    api = deployed(repo)
+    repo.remove("a")
+    repo.put(app("a-b"))
+    with pytest.raises(RefusedError, match="a-b needs the name a-b-server"):
+        check(repo, api)
 
 
 def test_a_volume_may_grow_but_not_shrink(repo):

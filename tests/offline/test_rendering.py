@@ -119,7 +119,7 @@ def test_secrets_are_rendered_by_reference_only(repo):
     )
     objects, pod = render.objects(repo.resolve()), server_pod(repo)
     assert "ciphertext" not in json.dumps(objects)
-    assert not any(obj.keys() & {"data", "stringData"} for obj in objects if obj["kind"] == "Secret")
+    assert repo.rendered("Secret", "held").keys() == {"apiVersion", "kind", "metadata", "type"}
     assert pod["containers"][0]["env"][0]["valueFrom"] == {"secretKeyRef": {"name": "held", "key": "value"}}
     assert pod["volumes"][0]["secret"] == {"secretName": "vault", "items": [{"key": "pem", "path": "value"}]}
     assert pod["serviceAccountName"] == "robot"

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from mlyard import startup
 from mlyard.cli import deploy, files, live, sandbox
 from mlyard.errors import MlyardError
 
@@ -37,6 +38,7 @@ def _mlyard(
 
 
 def main() -> None:
+    startup.collect_garbage_rarely()
     # Unwinding ends the port forwards that a command has started.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

@@ -85,6 +85,9 @@ class Api:
                 kube_config.load_kube_config(_kubeconfig(kubeconfig), context, configuration, persist_config=False)
             except config_exception.ConfigException as error:
                 raise UnreachableError(f"The context {context!r} cannot be used: {error}") from None
+        if urllib3.util.parse_url(configuration.host).host in ("127.0.0.1", "localhost"):
+            # Unlike kubectl, the client would send even these through HTTPS_PROXY.
+            configuration.proxy = None
         self._client = ApiClient(configuration)
 
     def version(self) -> str:

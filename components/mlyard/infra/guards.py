@@ -6,6 +6,7 @@ from http import HTTPStatus
 
 from mlyard.cluster.api import Api, ApiError
 from mlyard.errors import RefusedError
+from mlyard.render import registry
 from mlyard.repo import InvalidError, Problem, ResolvedStack, Stack
 from mlyard.spec import resources
 from mlyard.spec.resources import Object
@@ -76,6 +77,13 @@ def _volumes_keep_their_data(change: Change) -> Iterator[str]:
             continue
         if live["metadata"].get("annotations", {}).get(resources.PROTECT) != "false":
             yield f"volume {name} {loss}. Undo that, or first deploy `protect: false` on it as it was."
+        elif wanted and name in _mounted(change.stack):
+            yield f"volume {name} cannot be replaced while pods mount it. Give the new one another name."
+
+
+def _mounted(stack: ResolvedStack) -> set[str]:
+    roles = (role for resolved in stack.specs.values() for role in resolved.spec.roles)
+    return {registry.NAME, *(name for role in roles for name in role.container.volumes.values())}
 
 
 def _changed_for_good(live: Object, wanted: Object) -> str | None:
@@ -109,6 +117,14 @@ def _nothing_is_taken_over(change: Change) -> Iterator[str]:
             yield f"{kind} {name} exists and is not mlyard's. Use another name, or hand it over: label it {labels}"
 
 
+def _no_object_changes_spec(change: Change) -> Iterator[str]:
+    """Pulumi would adopt the object for the new spec, and then delete it for the old one."""
+    for live, wanted in change.own("Deployment"):
+        old, new = (resources.labels_of(each).get(resources.NAME) for each in (live, wanted or live))
+        if old != new:
+            yield f"{new} needs the name {live['metadata']['name']}, which {old} has. Remove it there in an earlier `up`."
+
+
 def _platform_is_there(change: Change) -> Iterator[str]:
     definition = ("CustomResourceDefinition", None, f"submissions.{resources.GROUP}")
     if not change.stack.settings.cluster.platform and definition not in change.live:
@@ -119,6 +135,7 @@ _GUARDS: tuple[Callable[[Change], Iterator[str]], ...] = (
     _volumes_keep_their_data,
     _records_stay,
     _nothing_is_taken_over,
+    _no_object_changes_spec,
     _platform_is_there,
 )
 

@@ -18,6 +18,8 @@ from mlyard.repo.builds import DOCKERFILE, BuildContext
 from mlyard.tools import catalog, crane, process
 
 _HEARTBEAT_SECONDS = 30
+# Docker keeps these arguments out of the image and of its cache keys.
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")
 
 
 class Image(Component):
@@ -86,6 +88,7 @@ class Image(Component):
         options = [f"--tag={tag}", f"--platform={settings.platform}"]
         options += [f"--network={settings.network}"] if settings.network else []
         options += [f"--build-arg={name}={value}" for name, value in self._context.args.items()]
+        options += [f"--build-arg={name}" for name in os.environ if name.lower() in _PROXY_VARIABLES]
         # /tmp may be in memory, and images are gigabytes.
         with tempfile.TemporaryDirectory(dir=engine.work_folder(self._stack)) as scratch:
             context, archive = Path(scratch, "context"), Path(scratch, "image.tar")

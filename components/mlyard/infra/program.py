@@ -2,12 +2,15 @@
 
 import pulumi
 
+from mlyard import startup
 from mlyard.errors import MlyardError
-from mlyard.infra import components, engine
-from mlyard.repo import Repository
 
 
 def run() -> None:
+    startup.collect_garbage_rarely()
+    from mlyard.infra import components, engine
+    from mlyard.repo import Repository
+
     try:
         engine.check_shell(pulumi.get_stack())
         stack = Repository.current().resolve(pulumi.get_stack())

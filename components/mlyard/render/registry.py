@@ -12,6 +12,8 @@ from mlyard.spec.resources import Object
 NAME = "mlyard-registry"
 PORT = 5000
 
+# The API server refuses a pull secret that lacks this key, so it is rendered with `{}` in place of the logins.
+_NO_LOGINS: Object = {"type": "kubernetes.io/dockerconfigjson", "data": {".dockerconfigjson": "e30="}}
 _CONFIG = {
     "version": "0.1",
     "log": {"level": "warn", "accesslog": {"disabled": True}},
@@ -24,7 +26,7 @@ _CONFIG = {
 def objects(stack: Stack) -> list[Object]:
     namespaces = [stack.namespace, *([resources.SYSTEM_NAMESPACE] if stack.settings.cluster.platform else [])]
     pull_secrets = [
-        Owner(stack, NAME, namespace).make("v1", "Secret", images.PULL_SECRET, type="kubernetes.io/dockerconfigjson")
+        Owner(stack, NAME, namespace).make("v1", "Secret", images.PULL_SECRET, **_NO_LOGINS)
         for namespace in namespaces
         if images.has_pull_secret(stack)
     ]

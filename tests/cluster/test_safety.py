@@ -1,0 +1,103 @@
+import json
+import re
+
+import pytest
+
+from mlyard import render
+from mlyard.repo import Repository
+from support import CHECKOUT
+from support.files import pool, volume
+from support.programs import file_server, starts, waiting_job
+from support.yard import eventually
+
+
+def test_a_volume_is_deleted_only_after_protect_false_is_deployed(yard):
+    yard.put(volume("precious"), waiting_job(yard, "user", volumes={"/p": "precious"}))
+    yard.mlyard("up")
+    yard.mlyard("wait", "precious")
+    (model := yard.volume_folder("precious") / "model").write_text("three days of training")
+
+    for name in ("precious", "user"):
+        yard.remove(name)
+    yard.put(volume("bystander", protect=False))
+    assert "volume precious would be deleted" in yard.mlyard("up", code=3).stderr
+    assert "volume precious would be deleted" in yard.in_shell("pulumi up -y --skip-preview -s local", code=1).text
+    assert yard.get("pvc", "-lmlyard.dev/name=bystander") == []
+    assert model.read_text() == "three days of training"
+
+    yard.put(volume("precious", protect=False, size="2Gi"))
+    yard.mlyard("up")
+    eventually(lambda: yard.get("pvc", "precious")["status"]["capacity"] == {"storage": "2Gi"})
+    yard.remove("precious")
+    yard.mlyard("up")
+    eventually(lambda: not model.exists())
+
+
+def test_a_pod_patch_that_kubernetes_refuses_applies_nothing(yard):
+    yard.put(waiting_job(yard, "patched", podPatch={"spec": {"hostIPc": True}}))
+    assert re.search(r"apps/patched/app.yaml:\d+: error: podPatch: .*hostIPc", yard.mlyard("up", code=1).stderr)
+    assert yard.get("submissions", "-lmlyard.dev/name=patched") == []
+
+
+def test_a_node_moves_between_pools_and_keeps_its_other_labels(yard):
+    yard.kubectl("label", "node", "t4-1", "example.com/rack=7", "--overwrite")
+    yard.remove("t4")
+    yard.put(pool("renamed", nodes={"names": ["t4-1"]}))
+    yard.mlyard("up")
+    labels = yard.get("node", "t4-1")["metadata"]["labels"]
+    assert (labels["mlyard.dev/pool"], labels["example.com/rack"]) == ("renamed", "7")
+    eventually(lambda: yard.status("renamed")["state"] == "Ready")
+
+
+@pytest.mark.parametrize("name", ["local", "staging", "production"])
+def test_every_object_of_the_example_stacks_passes_the_strict_dry_run(yard, name):
+    objects = render.objects(Repository(CHECKOUT).resolve(name))
+    job_sets = [
+        {"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet", "metadata": {"name": run}, "spec": template}
+        for obj in objects
+        if obj["kind"] == "Submission"
+        for run, template in [(f"{obj['metadata']['name']}-{obj['spec']['runId']}", obj["spec"]["template"])]
+    ]
+    # JobSet's schema knows a Job's fields, but not the rules for their values.
+    jobs = [
+        {"apiVersion": "batch/v1", "kind": "Job", "metadata": job_set["metadata"], **each["template"]}
+        for job_set in job_sets
+        for each in job_set["spec"]["replicatedJobs"]
+    ]
+    assert jobs
+    # A dry run makes no namespace for the objects after it.
+    items = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects + job_sets + jobs})
+    items = items.replace(f'"namespace": "mlyard-{name}"', '"namespace": "default"')
+    items = items.replace('"nodePort": 30500', '"nodePort": 30599')
+    flags = ["--server-side", "--force-conflicts", "--dry-run=server", "--validate=strict", "--filename=-"]
+    done = yard.kubectl("apply", "--namespace=", *flags, stdin=items)
+    assert len(done.stdout.splitlines()) == len(objects + job_sets + jobs)
+
+
+def test_destroying_a_second_stack_stops_its_job_keeps_its_data_and_leaves_the_first_whole(yard):
+    yard.put(waiting_job(yard, "guest"), file_server())
+    yard.set_stack(include=["!guest"])
+    yard.mlyard("up")
+    yard.set_stack("second", cluster={"sandbox": True}, registry={"nodePort": 30502}, include=["guest", "data"])
+    assert "belongs to stack local" in yard.mlyard("up", "--stack=second", code=3).stderr
+    yard.set_stack("second", cluster={"sandbox": True, "platform": False})
+    yard.mlyard("up", "--stack=second")
+    folder = yard.volume_folder("data", "mlyard-second") / "runs/guest" / yard.status("guest", "-s", "second")["runId"]
+    eventually(lambda: starts(folder))
+    assert "jobs of stack second" in yard.mlyard("destroy", code=3).stderr
+
+    yard.mlyard("destroy", "--stack=second")
+    assert yard.get("pods", "-n", "mlyard-second", "-lmlyard.dev/name=guest") == []
+    assert starts(folder)
+    yard.mlyard("destroy", "--stack=second", "--delete-data")
+    eventually(lambda: not folder.exists())
+    yard.mlyard("up", "--", "--refresh", "--expect-no-changes")
+
+
+def test_the_documented_program_of_ones_own_deploys(yard):
+    [source] = re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs/own-program.md").read_text(), re.DOTALL)
+    yard.write("own/__main__.py", source)
+    yard.write("own/Pulumi.yaml", "name: own\nruntime: python\n")
+    script = "cd own; pulumi stack init dev >&2; pulumi up -y --skip-preview >&2; pulumi stack output address"
+    assert yard.in_shell(script).stdout == "files-server.mlyard-dev.svc:8080\n"
+    assert yard.get("deployment", "files-server", "-n", "mlyard-dev")["status"]["readyReplicas"] == 1

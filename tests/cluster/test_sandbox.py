@@ -1,0 +1,62 @@
+import os
+import signal
+
+from support import host
+from support.files import pool
+from support.programs import file_server, run_folder, starts, waiting_job
+from support.yard import eventually, temporary_yard
+
+LOOPBACK = "0100007F"
+
+
+def test_it_listens_on_loopback_only_and_leaves_the_host_as_it_was(yard):
+    assert host.listening_addresses(yard.sandbox) == [LOOPBACK, LOOPBACK]
+    assert host.settings() == yard.host_before
+
+
+def test_gpus_come_back_after_a_kubelet_restart_without_the_plugin_restarting(yard):
+    def offers():
+        return yard.mlyard("logs", "t4").stdout.count("offering 2 simulated GPUs")
+
+    yard.mlyard("up")
+    before = offers()
+    [kubelet] = [pid for pid, name in host.processes(yard.sandbox, "node-t4-1").items() if name == "kubelet"]
+    os.kill(kubelet, signal.SIGKILL)
+    eventually(lambda: yard.mlyard("logs", "t4", code=None).stdout.count("offering") > before)
+    assert offers() == before + 1
+    yard.put(file_server(gpus=2))
+    yard.mlyard("up")
+    assert yard.mlyard("shell", "web", "--", "printenv", "NVIDIA_VISIBLE_DEVICES").stdout.count("GPU-simulated") == 2
+
+
+def test_a_new_pool_adds_a_node_and_stop_then_start_keeps_volumes_and_runs(yard):
+    done, going = waiting_job(yard, "done"), waiting_job(yard, "going", retries=0, workers={"gpus": 1, "pool": "l4"})
+    yard.put(done, going, pool("l4", nodes={"selector": {"example.com/card": "l4"}, "count": 1}))
+    yard.mlyard("up")
+    folders = {name: run_folder(yard, name) for name in ("done", "going")}
+    eventually(lambda: all(map(starts, folders.values())))
+    (folders["done"] / "end").touch()
+    yard.mlyard("wait", "done")
+
+    yard.mlyard("sandbox", "stop")
+    assert host.leftovers(yard.sandbox) == [yard.sandbox.folder]
+    assert "not running" in yard.mlyard("status", code=1).stderr
+    yard.mlyard("up", "--", "--expect-no-changes")
+
+    eventually(lambda: len(starts(folders["going"])) == 2)
+    (folders["going"] / "end").touch()
+    yard.mlyard("wait", "going")
+    assert (yard.status("done")["state"], len(starts(folders["done"]))) == ("Succeeded", 1)
+
+
+def test_delete_leaves_no_process_mount_or_cgroup(yard):
+    with temporary_yard() as other:
+        other.mlyard("init")
+        other.mlyard("sandbox", "start")
+        image = other.sandbox.read("config")["pause"]
+        other.kubectl("run", "idle", "--namespace=default", f"--image={image}")
+        other.kubectl("wait", "pod/idle", "--namespace=default", "--for=condition=Ready", "--timeout=120s")
+        assert {"kubelet", "dockerd", "etcd"} <= set(host.leftovers(other.sandbox))
+        other.mlyard("sandbox", "delete")
+        assert host.leftovers(other.sandbox) == []
+    assert yard.status("data")["state"] == "Ready"

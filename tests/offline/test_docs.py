@@ -1,0 +1,51 @@
+import re
+import shlex
+
+import pytest
+import typer.main
+import yaml
+
+from mlyard import spec
+from mlyard.cli.app import app
+from mlyard.repo import repository, spec_files
+from mlyard.spec.base import Model
+from support import CHECKOUT
+
+PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md")), *sorted(CHECKOUT.glob("apps/*/README.md"))]
+MANUAL = "\n".join(page.read_text() for page in PAGES)
+
+
+@pytest.mark.parametrize("block", re.findall(r"```yaml\n(.*?)```", MANUAL, re.DOTALL), ids=len)
+def test_every_spec_and_stack_file_in_the_docs_is_valid(block, repo):
+    if "config" in (content := yaml.safe_load(block)):
+        spec.StackSettings.model_validate({key.removeprefix("mlyard:"): v for key, v in content["config"].items()})
+    else:
+        repo.write("apps/train/docker/Dockerfile", "")
+        assert repository.standalone_problems(spec_files.read_files([repo.write("apps/train/app.yaml", block)])) == []
+
+
+SCRIPTS = "\n".join(re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL))
+COMMANDS = re.findall(r"`mlyard ([a-z][^`]*)`", MANUAL) + re.findall(r"^mlyard ([^#\n]*)", SCRIPTS, re.MULTILINE)
+
+
+@pytest.mark.parametrize("line", sorted(set(COMMANDS)))
+def test_every_command_in_the_docs_exists_with_its_options(line):
+    command, words = typer.main.get_command(app), shlex.split(line.partition(" -- ")[0])
+    while hasattr(command, "commands"):
+        command = command.commands[words.pop(0)]
+    options = {name for parameter in command.params for name in parameter.opts}
+    assert {word for word in words if word.startswith("--")} <= options
+
+
+def test_every_field_and_command_is_documented():
+    def fields(model):
+        return {field.alias for field in model.model_fields.values()}.union(*map(fields, model.__subclasses__()))
+
+    names = fields(Model) - {"secure"} | typer.main.get_command(app).commands.keys()
+    assert {name for name in names if not re.search(rf"\b{name}\b", MANUAL)} == set()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(CHECKOUT)))
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []

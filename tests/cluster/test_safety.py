@@ -94,6 +94,13 @@ def test_destroying_a_second_stack_stops_its_job_keeps_its_data_and_leaves_the_f
     yard.mlyard("up", "--", "--refresh", "--expect-no-changes")
 
 
+def test_creating_a_stack_adds_the_salt_to_its_file_and_respells_nothing(yard):
+    text = "config:\n  mlyard:cluster: {sandbox: true}\n  mlyard:overrides: {data: {version: 1.10, team: null}}\n"
+    file = yard.write("stacks/Pulumi.fresh.yaml", text)
+    yard.mlyard("env", "--stack=fresh")
+    assert file.read_text().startswith(f"{text}encryptionsalt: ")
+
+
 def test_the_documented_program_of_ones_own_deploys(yard):
     [source] = re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs/own-program.md").read_text(), re.DOTALL)
     yard.write("own/__main__.py", source)

@@ -88,6 +88,17 @@ def test_a_setting_that_would_be_ignored_is_refused(repo, text):
     assert len(repo.errors()) == 1
 
 
+def test_values_that_pulumi_would_respell_are_read_as_written_with_a_warning(repo):
+    repo.put(app())
+    env = "{A: 007, B: 1.10, C: '1.10', D: 1.5, E: 1.2.0, F: yes, G: 10}"
+    repo.write(
+        "stacks/Pulumi.local.yaml", f"config: {{mlyard:overrides: {{web: {{services: {{server: {{env: {env}}}}}}}}}}}"
+    )
+    stack = repo.resolve()
+    assert stack.specs["web"].spec.services["server"].env["B"] == "1.10"
+    assert [each.field[-1] for each in stack.warnings] == ["A", "B"]
+
+
 def test_other_keys_are_left_to_pulumi(repo):
     repo.write("stacks/Pulumi.local.yaml", "encryptionsalt: v1:a\nconfig: {aws:region: x, docker:registry: y}")
     assert repo.problems() == []

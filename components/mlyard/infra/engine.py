@@ -1,5 +1,6 @@
 """Running the Pulumi CLI for a stack, with the same environment that `mlyard env` prints."""
 
+import contextlib
 import json
 import os
 import re
@@ -7,8 +8,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import yaml
+
 from mlyard.errors import MlyardError
-from mlyard.repo import ResolvedStack, Stack
+from mlyard.repo import Repository, ResolvedStack, Stack, documents
 from mlyard.spec.settings import LOCAL_STACK
 from mlyard.tools import cache, catalog, process
 
@@ -70,11 +73,14 @@ class Engine:
     def select(self) -> None:
         """Create the stack in its backend if it is not there yet."""
         stacks = self._state and self._state / ".pulumi" / "stacks" / self._stack.project
-        if not (stacks and any(stacks.glob(f"{self._stack.name}.json"))):
-            self.capture("stack", "select", "--create", "--non-interactive")
-
-    def capture(self, *arguments: str) -> str:
-        return process.run(*self._command(arguments), env=self.environment(), cwd=self._stack.root)
+        if stacks and (stacks / f"{self._stack.name}.json").exists():
+            return
+        file = Repository(self._stack.root).stack_path(self._stack.name)
+        written = file.read_bytes()
+        command = self._command(("stack", "select", "--create", "--non-interactive"))
+        process.run(*command, env=self.environment(), cwd=self._stack.root)
+        if (saved := file.read_bytes()) != written:
+            file.write_bytes(with_only_new_keys(documents.decode(written), saved.decode()).encode())
 
     def run(self, *arguments: str, is_data: bool = False) -> None:
         """Run a command with its output shown: as progress on standard error, unless it `is_data`."""
@@ -91,6 +97,17 @@ class Engine:
 
     def _command(self, arguments: tuple[str, ...]) -> list[str]:
         return [str(catalog.PULUMI.program), *arguments, "--stack", self._stack.name]
+
+
+def with_only_new_keys(written: str, saved: str) -> str:
+    """Keep the keys that Pulumi added to a stack file, but not its respelling of values such as `1.10`."""
+    before, after = (yaml.load(text, yaml.BaseLoader) or {} for text in (written, saved))
+    added = "".join(f"{key}: {json.dumps(value)}\n" for key, value in after.items() if key not in before)
+    kept = written.rstrip() + "\n" + added
+    with contextlib.suppress(yaml.YAMLError):
+        if yaml.load(kept, yaml.BaseLoader) == after | {key: before[key] for key in before.keys() & {"config"}}:
+            return kept
+    return saved
 
 
 def _pulumi_home() -> Path:

@@ -122,7 +122,7 @@ def _no_object_changes_spec(change: Change) -> Iterator[str]:
     for live, wanted in change.own("Deployment"):
         old, new = (resources.labels_of(each).get(resources.NAME) for each in (live, wanted or live))
         if old != new:
-            yield f"{new} needs the name {live['metadata']['name']}, which {old} has. Remove it there in an earlier `up`."
+            yield f"{new} needs the name {live['metadata']['name']}, which {old} has. Remove it there, in its own `up`."
 
 
 def _platform_is_there(change: Change) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,11 @@ from mlyard.repo.documents import Document, Mapping
 from mlyard.repo.problems import Position, Problem, closest
 from mlyard.repo.references import References
 from mlyard.spec.settings import LOCAL_STACK, SANDBOX_SHARED_CLASS
+from mlyard.spec.values import Unquoted
 
 PREFIX = "mlyard:"
+_TYPED = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?|0[xob][\da-fA-F]+|True|TRUE|False|FALSE")
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d*[1-9])?")
 _SANDBOX_DEFAULTS = {
     "cluster": {"sandbox": True, "gpus": "simulated", "sharedStorageClass": SANDBOX_SHARED_CLASS},
     "images": {"builder": "docker"},
@@ -68,7 +72,20 @@ def read(name: str, path: Path, root: Path, problems: list[Problem]) -> StackFil
             problems.append(
                 file.problem(("config", key), f"mlyard does not read this; did you mean {PREFIX}{setting}?")
             )
-    return from_document(name, Document(ours, file.start), root, problems)
+    document = Document(ours, file.start)
+    for field in _respelled_by_pulumi(ours):
+        message = "`pulumi config set` would rewrite this value in its own spelling; quote it"
+        problems.append(_with_prefix(document.problem(field, message, "warning")))
+    return from_document(name, document, root, problems)
+
+
+def _respelled_by_pulumi(value: Any, path: tuple[str | int, ...] = ()) -> Iterator[documents.FieldPath]:
+    """Whenever Pulumi saves a stack file, it turns `1.10` into `1.1` and `007` into `7`."""
+    if isinstance(value, Unquoted) and _TYPED.fullmatch(value) and not _PLAIN_NUMBER.fullmatch(value):
+        yield path
+    elif isinstance(value, dict | list):
+        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _respelled_by_pulumi(item, (*path, step))
 
 
 def from_document(name: str, document: Document, root: Path, problems: list[Problem]) -> StackFile:

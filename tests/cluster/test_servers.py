@@ -9,7 +9,7 @@ from mlyard.repo import Repository
 from mlyard.spec import images
 from mlyard.tools import crane, process
 from support.files import app
-from support.programs import file_server
+from support.programs import file_server, waiting_job
 
 SECRET = "correct-horse-battery"
 ECHO = """
@@ -89,10 +89,12 @@ def test_up_names_why_a_server_cannot_start(yard, service, cause):
     assert yard.status("doomed")["state"] != "Ready"
 
 
-def test_plain_pulumi_fails_on_such_a_server_too_and_a_fix_goes_through(yard):
+def test_plain_pulumi_fails_on_such_a_server_too_but_other_changes_and_a_fix_go_through(yard):
     yard.put(app("doomed", command=["false"]))
     yard.mlyard("up", code=1)
+    yard.put(waiting_job(yard, "unrelated"))
     assert "crash loop" in yard.in_shell("pulumi up --yes --skip-preview --stack local", code=1).text
+    assert yard.status("unrelated")["runId"]
     yard.put(file_server("doomed"))
     yard.mlyard("up")
 
@@ -115,6 +117,22 @@ def test_a_public_image_is_copied_in_and_a_missing_one_stops_everything(yard):
     yard.put(file_server("public", image=f"{public}:3.11-slim-bookworm"))
     yard.mlyard("up")
     assert yard.status("public")["state"] == "Ready"
+
+
+def test_an_external_registry_gets_the_image_and_pods_get_its_pull_secret(yard):
+    url = f"localhost:{yard.sandbox.read('config')['seedPort']}/team"
+    yard.write("apps/web/docker/Dockerfile", f"FROM {images.PYTHON}\n")
+    yard.put(file_server(image={"build": "docker"}))
+    yard.set_stack("outside", cluster={"sandbox": True, "platform": False}, include=["web"])
+    yard.in_shell("pulumi config set -s outside --secret --path mlyard:secrets.push", stack="outside", stdin=SECRET)
+    yard.set_stack("outside", registry={"url": url, "username": "robot", "password": {"secret": "push"}})
+    yard.mlyard("up", "--stack=outside")
+
+    [pod] = yard.get("pods", "-n", "mlyard-outside")
+    assert pod["spec"]["containers"][0]["image"].startswith(f"{url}/web:")
+    secret = yard.get("secret", pod["spec"]["imagePullSecrets"][0]["name"], "-n", "mlyard-outside")
+    [login] = json.loads(base64.b64decode(secret["data"][".dockerconfigjson"]))["auths"].values()
+    assert base64.b64decode(login["auth"]).decode() == f"robot:{SECRET}"
 
 
 def test_status_watch_prints_again_on_a_change(yard):

@@ -92,6 +92,8 @@ def laughs(levels):
         pytest.param(f"a: &a {'x' * 100_000}\nb: [{'*a,' * 1000}]", 2, "too many values", id="long aliases"),
         ("a: &a [*a]", 1, "no finished &a"),
         ("a: 1\n\tb: 2", 2, "tab"),
+        ("a: 1\nb:\xa02\nc: 3", 2, "non-breaking space"),
+        ("```yaml\na: 1\n```", 1, "code fence"),
         ("a: [1\nb: 2", 2, "not valid YAML"),
         ("a: 1\nb: {{ x }}", 2, "quote"),
         ("a: 1\nb: \x07", 2, "control character"),

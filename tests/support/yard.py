@@ -45,9 +45,11 @@ class Yard(Files):
     def mlyard(self, *arguments, **options):
         return self.run(*self.mlyard_command, *arguments, **options)
 
-    def in_shell(self, script, **options):
+    def in_shell(self, script, stack="local", **options):
         """Run plain commands after `eval "$(mlyard env)"`."""
-        return self.run("bash", "-ec", f'eval "$({shlex.join(self.mlyard_command)} env)"; {script}', **options)
+        return self.run(
+            "bash", "-ec", f'eval "$({shlex.join(self.mlyard_command)} env -s {stack})"; {script}', **options
+        )
 
     def kubectl(self, *arguments, **options):
         from mlyard.tools import catalog

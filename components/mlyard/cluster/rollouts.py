@@ -19,14 +19,18 @@ _GIVE_UP_SECONDS = 30 * 60
 _REVISION = "deployment.kubernetes.io/revision"
 
 
-class CannotStartError(MlyardError):
-    """A server's pods will not start unless something is changed."""
-
-
 class Workload(NamedTuple):
     kind: str
     namespace: str
     name: str
+
+
+class CannotStartError(MlyardError):
+    """Some servers' pods will not start unless something is changed."""
+
+    def __init__(self, causes: Mapping[Workload, str]) -> None:
+        super().__init__("\n".join(f"{workload.name} cannot start: {cause}" for workload, cause in causes.items()))
+        self.workloads = set(causes)
 
 
 class Progress(NamedTuple):
@@ -102,18 +106,18 @@ class Watch:
     def pending(self, asked: Collection[Workload]) -> dict[Workload, Progress]:
         """Return those that are not done yet. Raise CannotStartError, naming each, if any never will be."""
         snapshots = {namespace: Snapshot(self._api, namespace) for namespace in {each.namespace for each in asked}}
-        pending, failures = {}, []
+        pending, failures = {}, {}
         for workload in asked:
             snapshot = snapshots[workload.namespace]
             live = snapshot.of(workload.kind).get(workload.name)
             if live is None:
-                failures.append(f"{workload.name} was deleted by hand; `mlyard up -- --refresh` brings it back")
+                failures[workload] = "it was deleted by hand; `mlyard up -- --refresh` brings it back"
             elif not (progress := snapshot.progress(live)).done:
                 pending[workload] = progress
                 if self._is_hopeless(workload, progress.trouble, snapshot):
-                    failures.append(f"{workload.name} cannot start: {progress.trouble or 'it took over 30 minutes'}")
+                    failures[workload] = str(progress.trouble or "it is not ready after 30 minutes")
         if failures:
-            raise CannotStartError("\n".join(failures))
+            raise CannotStartError(failures)
         return pending
 
     def wait(self, asked: Collection[Workload]) -> None:

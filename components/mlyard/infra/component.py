@@ -36,6 +36,8 @@ class Target:
 
 
 class Component(pulumi.ComponentResource):
+    applied: pulumi.Output[Any]
+    """Resolves once its objects are in the cluster."""
     ready: Ready
     """Resolves once what the component runs is serving. Use it in `depends_on`."""
 
@@ -67,7 +69,8 @@ class Component(pulumi.ComponentResource):
                 raise pulumi.RunError(str(error)) from None
             return self
 
-        self.ready = pulumi.Output.all(self.urn, *after, *(child.urn for child in self._children)).apply(then)
+        self.applied = pulumi.Output.all(self.urn, *after, *(child.urn for child in self._children))
+        self.ready = self.applied.apply(then)
         self.register_outputs(outputs)
 
     def _register(

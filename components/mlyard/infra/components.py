@@ -1,5 +1,6 @@
 """One component for each kind of spec. Make pools and volumes before the workloads that use them."""
 
+import asyncio
 import functools
 from collections.abc import Callable
 from typing import ClassVar, Generic, TypeVar
@@ -16,6 +17,8 @@ from mlyard.spec import resources
 __all__ = ["App", "NodePool", "Site", "TensorFlowJob", "Volume", "deploy"]
 
 S = TypeVar("S", bound=spec.Spec)
+
+_SECONDS_FOR_THE_REST = 20
 
 
 class _SpecComponent(Component, Generic[S]):
@@ -42,7 +45,16 @@ class _SpecComponent(Component, Generic[S]):
         objects = render.spec_objects(stack, name)
         self._declare(site.target, objects, after)
         servers = rollouts.workloads(objects) if self._is_awaited() else []
-        self._finish(functools.partial(site.target.waiter.until_ready, servers), **self._set_outputs())
+        self._finish(functools.partial(self._wait, servers), **self._set_outputs())
+
+    async def _wait(self, servers: list[rollouts.Workload]) -> None:
+        try:
+            await self._site.target.waiter.until_ready(servers)
+        except rollouts.CannotStartError:
+            # A failure ends the program, and one broken server should not keep every other change out.
+            others = [asyncio.ensure_future(each.applied.future()) for each in self._site.components.values()]
+            await asyncio.wait(others, timeout=_SECONDS_FOR_THE_REST)
+            raise
 
     def _also_after(self) -> list[Ready]:
         return []

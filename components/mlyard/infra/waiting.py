@@ -30,9 +30,9 @@ class Waiter:
             try:
                 pending = await asyncio.to_thread(self._watch.pending, asked)
             except Exception as error:
-                while self._waits:
-                    self._waits.popitem()[1].set_exception(error)
-                return
+                for workload in error.workloads if isinstance(error, rollouts.CannotStartError) else asked:
+                    self._waits.pop(workload).set_exception(error)
+                continue
             for workload in asked - pending.keys():
                 self._waits.pop(workload).set_result(None)
             if pending:

@@ -6,6 +6,7 @@ without limit, forgets positions and turns `1.10` into 1.1.
 
 import codecs
 import dataclasses
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,11 @@ MAX_VALUES = 150_000
 MAX_CHARACTERS = 8 * MAX_BYTES
 
 _TOO_DEEP = f"is nested past {MAX_DEPTH} levels; flatten it"
+_HABITS = {
+    r" *\t": "is indented with a tab; use spaces",
+    r"\s*\xa0|[^:#]*:\xa0": "has a non-breaking space, as in text copied from a web page; use a plain one",
+    "```": "is a Markdown code fence; remove it",
+}
 _NULLS = frozenset(["", "~", "null", "Null", "NULL"])
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -124,8 +130,10 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
     if "nesting" in str(error.problem):
         # libyaml reads ahead, and can reach a limit of its own before ours.
         return line, _TOO_DEEP
-    if lines[line - 1].lstrip(" ").startswith(("\t", "\xa0")):
-        return line, "is indented with a tab or a non-breaking space; use plain spaces"
+    # The parser may stumble only on the line after the fault.
+    for number in (line, max(line - 1, 1)):
+        if habit := next((fix for pattern, fix in _HABITS.items() if re.match(pattern, lines[number - 1])), None):
+            return number, habit
     context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
     return line, f"is not valid YAML: {error.problem}{context}; check indentation, brackets and quotes"
 

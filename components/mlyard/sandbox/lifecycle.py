@@ -171,15 +171,15 @@ def _seed(sandbox: Sandbox) -> None:
 
 def _halt(sandbox: Sandbox) -> None:
     if is_running(sandbox):
-        with contextlib.suppress(ProcessLookupError):
+        with contextlib.suppress(ProcessLookupError, KeyError):
             os.kill(sandbox.read("hub")["pid"], signal.SIGKILL)
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while is_running(sandbox) or not cgroups.remove(sandbox.cgroup):
         if time.monotonic() > deadline:
             raise MlyardError(f"Processes of the sandbox do not end. They are in the cgroup {sandbox.cgroup}.")
         time.sleep(0.1)
-    for stage in ("prepared", "ready"):
-        sandbox.record(stage).unlink(missing_ok=True)
+    for record in ("hub", "prepared", "ready"):
+        sandbox.record(record).unlink(missing_ok=True)
 
 
 def _docker_answers(variables: dict[str, str]) -> bool:

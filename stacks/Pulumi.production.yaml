@@ -12,6 +12,16 @@ config:
   mlyard:serviceAccounts:
     trainer:
       annotations: {eks.amazonaws.com/role-arn: "arn:aws:iam::111122223333:role/trainer"}
+  mlyard:prices:
+    gpus: {T4: 1.05}
+  mlyard:ci:
+    after: [staging]
+    state: s3://example-pulumi-state
+    aws:
+      role: arn:aws:iam::111122223333:role/mlyard-deploy
+      readRole: arn:aws:iam::111122223333:role/mlyard-read
+      region: eu-west-1
+      eksCluster: production
   mlyard:overrides:
     t4:
       gpu: {perNode: 4}

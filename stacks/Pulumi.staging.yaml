@@ -9,6 +9,14 @@ config:
     host: registry.staging.example.com
     tlsSecret: registry-tls
     size: 200Gi
+  mlyard:ci:
+    runner: [self-hosted, rack]
+    state: s3://pulumi?endpoint=s3.staging.example.com&s3ForcePathStyle=true
+    kubeconfigSecret: RACK_KUBECONFIG
+    envSecrets:
+      PULUMI_CONFIG_PASSPHRASE: STAGING_PASSPHRASE
+      AWS_ACCESS_KEY_ID: STAGING_STATE_KEY_ID
+      AWS_SECRET_ACCESS_KEY: STAGING_STATE_KEY
   mlyard:overrides:
     mnist:
       image: {args: {TENSORFLOW: "tensorflow[and-cuda]==2.22.0"}}

@@ -87,4 +87,4 @@ if worker == 0:
     print(f"saved {output / 'model.keras'}")
 
 # The first worker hosts the group's coordination service, so it must not leave before the others are done.
-strategy.reduce("SUM", tf.function(lambda: strategy.run(lambda: tf.constant(1.0)))(), axis=None)
+strategy.reduce("SUM", tf.function(lambda: strategy.run(lambda: tf.constant(1.0)), autograph=False)(), axis=None)

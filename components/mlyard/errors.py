@@ -1,5 +1,7 @@
 """Errors that are shown to the user as a message, never as a traceback."""
 
+from collections.abc import Iterable
+
 
 class MlyardError(Exception):
     """Something went wrong that the user can act on. The message says what and how."""
@@ -11,3 +13,7 @@ class RefusedError(MlyardError):
     """A guard found that a change would lose data or take over what belongs to someone else."""
 
     exit_code = 3
+
+    @classmethod
+    def because(cls, reasons: Iterable[str]) -> "RefusedError":
+        return cls("\n".join(["Refused, and nothing was changed:", *(f"- {each}" for each in reasons)]))

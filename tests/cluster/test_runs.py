@@ -1,4 +1,5 @@
 import json
+import re
 
 from support.files import job, pool
 from support.programs import run_folder, starts, waiting_job
@@ -35,7 +36,7 @@ def test_workers_find_each_other_hold_different_gpus_and_run_once(yard):
     record = yard.runs("peers")
     yard.kubectl("delete", "submission,jobset", "-lmlyard.dev/name=peers")
     yard.kubectl("delete", "pod", "-n", "mlyard-system", "-lmlyard.dev/name=mlyard-controller")
-    yard.mlyard("up", "--", "--refresh")
+    yard.mlyard("up")
     eventually(lambda: "status" in yard.get("submission", "peers"))
     assert yard.runs("peers") == record
     assert yard.get("jobsets", "-lmlyard.dev/name=peers") == []
@@ -48,9 +49,20 @@ def test_only_an_edit_of_the_work_reruns_and_a_revert_resumes(yard):
     first = run_folder(yard, "long")
     eventually(lambda: starts(first))
 
-    yard.put(spec | {"version": "2", "retries": 5}, pool(per_node=3))
+    yard.put(spec | {"version": "2", "retries": 5, "protect": True}, pool(per_node=3))
     yard.mlyard("up")
     assert (yard.status("long")["version"], yard.status("long")["state"]) == ("2", "Running")
+    assert len(starts(first)) == 1
+
+    yard.put(spec | {"args": ["--again"]})
+    preview = yard.mlyard("preview", code=3).stdout
+    assert re.search(
+        r"reruns .* args \(none\) → \[--again\].*\n.*running for \d+ min on 2 GPUs; will be stopped", preview
+    )
+    assert "job long is protected" in yard.mlyard("up", code=3).stderr
+    assert "job long is protected" in yard.in_shell("pulumi up -y --skip-preview -s local", code=1).text
+    yard.put(spec)
+    yard.mlyard("up")
     assert len(starts(first)) == 1
 
     yard.put(spec | {"args": ["--again"]})
@@ -66,6 +78,11 @@ def test_only_an_edit_of_the_work_reruns_and_a_revert_resumes(yard):
     assert "still Running" in yard.mlyard("wait", "long", "--timeout=3", code=1).stderr
     (first / "end").touch()
     yard.mlyard("wait", "long")
+
+    yard.remove("long")
+    yard.mlyard("up")
+    yard.put(spec)
+    assert "already ended (Succeeded); nothing will start" in yard.mlyard("preview").stdout
 
 
 def test_a_failing_job_does_not_fail_up_but_uses_its_retries_and_says_why(yard):

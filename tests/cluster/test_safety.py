@@ -79,8 +79,10 @@ def test_destroying_a_second_stack_stops_its_job_keeps_its_data_and_leaves_the_f
     yard.set_stack(include=["!guest"])
     yard.mlyard("up")
     yard.set_stack("second", cluster={"sandbox": True}, registry={"nodePort": 30502}, include=["guest", "data"])
+    yard.commit()
     assert "belongs to stack local" in yard.mlyard("up", "--stack=second", code=3).stderr
     yard.set_stack("second", cluster={"sandbox": True, "platform": False})
+    yard.commit()
     yard.mlyard("up", "--stack=second")
     folder = yard.volume_folder("data", "mlyard-second") / "runs/guest" / yard.status("guest", "-s", "second")["runId"]
     eventually(lambda: starts(folder))
@@ -88,6 +90,7 @@ def test_destroying_a_second_stack_stops_its_job_keeps_its_data_and_leaves_the_f
 
     yard.mlyard("destroy", "--stack=second")
     assert yard.get("pods", "-n", "mlyard-second", "-lmlyard.dev/name=guest") == []
+    assert yard.get("deployments,secrets", "-n", "mlyard-second") == []
     assert starts(folder)
     yard.mlyard("destroy", "--stack=second", "--delete-data")
     eventually(lambda: not folder.exists())

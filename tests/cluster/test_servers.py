@@ -126,7 +126,7 @@ def test_an_external_registry_gets_the_image_and_pods_get_its_pull_secret(yard):
     yard.set_stack("outside", cluster={"sandbox": True, "platform": False}, include=["web"])
     yard.in_shell("pulumi config set -s outside --secret --path mlyard:secrets.push", stack="outside", stdin=SECRET)
     yard.set_stack("outside", registry={"url": url, "username": "robot", "password": {"secret": "push"}})
-    yard.mlyard("up", "--stack=outside")
+    yard.mlyard("up", "--stack=outside", "--allow=dirty")
 
     [pod] = yard.get("pods", "-n", "mlyard-outside")
     assert pod["spec"]["containers"][0]["image"].startswith(f"{url}/web:")

@@ -10,6 +10,7 @@ import pulumi_docker
 import pytest
 
 from mlyard.infra import components
+from mlyard.infra.state import State
 from support.fake_api import FakeApi
 from support.files import app, job, pool, volume
 
@@ -53,7 +54,8 @@ def preview(repo, monkeypatch):
 
         @pulumi.runtime.test
         def program():
-            made.append(components.Site(repo.resolve(), api=FakeApi({"kind": "Node", "metadata": {"name": "t4-1"}})))
+            api = FakeApi({"kind": "Node", "metadata": {"name": "t4-1"}})
+            made.append(components.Site(repo.resolve(), api=api, state=State()))
             components.deploy(made[0])
 
         program()

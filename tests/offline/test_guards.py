@@ -1,20 +1,21 @@
+import shutil
+
 import pytest
 
 from mlyard import render
+from mlyard.controller import runs
 from mlyard.errors import RefusedError
-from mlyard.infra import guards
+from mlyard.infra import commits, guards
 from mlyard.repo import InvalidError
+from support.deployed import cluster as deployed
+from support.deployed import state_of
 from support.fake_api import FakeApi
 from support.files import app, document, job, pool, volume
 
 
-def deployed(repo):
-    return FakeApi(*render.objects(repo.resolve()))
-
-
-def check(repo, api, stack="local"):
+def check(repo, api, stack="local", state=None):
     resolved = repo.resolve(stack)
-    return guards.check(api, resolved, render.objects(resolved))
+    return guards.check(api, resolved, render.objects(resolved), state)
 
 
 LOSSES = {
@@ -108,3 +109,100 @@ def test_a_pool_cannot_name_a_node_that_is_not_there(repo):
     with pytest.raises(InvalidError, match=r"apps/t4/app.yaml:\d+: error: nodes.names: the cluster has no node 't4-1'"):
         check(repo, FakeApi())
     check(repo, FakeApi({"kind": "Node", "metadata": {"name": "t4-1"}}))
+
+
+def test_naming_the_default_class_that_a_volume_has_would_replace_it(repo):
+    repo.put(volume(shared=False))
+    state = state_of(api := deployed(repo))
+    api.objects["PersistentVolumeClaim", "mlyard-local", "data"]["spec"]["storageClassName"] = "standard"
+    check(repo, api, state=state)
+    repo.put(volume(shared=False, storageClass="standard"))
+    with pytest.raises(RefusedError, match="its storage class changes"):
+        check(repo, api, state=state)
+
+
+STOPS = {
+    "superseded": lambda repo: repo.put(job(args=["x"], protect=True)),
+    "superseded and unprotected at once": lambda repo: repo.put(job(args=["x"])),
+    "removed": lambda repo: repo.remove("train"),
+}
+
+
+@pytest.mark.parametrize("stop", STOPS.values(), ids=STOPS)
+def test_a_protected_job_is_not_stopped_until_it_has_ended(repo, stop):
+    repo.put(job(protect=True))
+    runs.reconcile(api := deployed(repo), "mlyard-local", "train")
+    repo.put(job(version="2"))
+    check(repo, api)
+    stop(repo)
+    with pytest.raises(RefusedError, match="job train is protected"):
+        check(repo, api)
+    with pytest.raises(RefusedError, match="job train is protected"):
+        guards.check_destroy(api, repo.resolve())
+    api.patch(api.list("Run")[0], {"status": {"phase": "Failed"}})
+    check(repo, api)
+
+
+def test_an_include_that_leaves_out_everything_is_refused_but_the_last_spec_may_go(repo):
+    repo.put(app())
+    api = deployed(repo)
+    repo.set_stack(include=["!*"])
+    with pytest.raises(RefusedError, match="leaves out every spec"):
+        check(repo, api)
+    repo.set_stack(include=None)
+    repo.remove("web")
+    check(repo, api)
+
+
+def test_a_context_that_leads_to_another_cluster_is_refused(repo):
+    state = state_of(api := deployed(repo))
+    check(repo, api, state=state)
+    api.objects["Namespace", None, "mlyard-local"]["metadata"]["uid"] = "another"
+    for other in (api, FakeApi()):
+        with pytest.raises(RefusedError, match="a different cluster"):
+            check(repo, other, state=state)
+        with pytest.raises(RefusedError, match="a different cluster"):
+            guards.check_destroy(other, repo.resolve(), state)
+
+
+@pytest.fixture
+def refusals(repo):
+    """Deploy a commit to the stack `shared`, and return a function that says why the tree could not follow it."""
+    repo.put(app())
+    repo.set_stack("shared", cluster={"sandbox": True})
+    repo.commit(GIT_COMMITTER_DATE="2020-01-01T00:00:00")
+    repo.commit(GIT_COMMITTER_DATE="2020-01-03T00:00:00")
+    api = deployed(repo, "shared")
+    commits.note(api, repo.resolve("shared"), commits.describe(repo.resolve("shared")))
+    return lambda stack="shared": " ".join(commits.refusals(api, repo.resolve(stack)))
+
+
+@pytest.mark.parametrize("path", ["apps/train/train.py", "apps/train/new.py"])
+def test_a_dirty_tree_is_refused_on_any_stack_but_local(repo, refusals, path, monkeypatch):
+    repo.write(path, "# edited")
+    assert f"dirty: {path}" in refusals()
+    assert not refusals("local")
+    monkeypatch.setenv("MLYARD_ALLOW", "dirty")
+    assert not refusals()
+
+
+def test_what_pulumi_and_ci_leave_in_the_tree_is_not_dirt(repo, refusals):
+    file = repo.root / "stacks/Pulumi.shared.yaml"
+    file.write_text(file.read_text() + "encryptionsalt: v1:x\n")
+    repo.write("credentials.json", "{}")
+    assert not refusals()
+    repo.set_stack("shared", include=["web"])
+    assert "dirty: stacks/Pulumi.shared.yaml" in refusals()
+
+
+def test_an_older_commit_is_refused_whether_or_not_the_clone_knows_the_deployed_one(repo, refusals):
+    repo.commit(GIT_COMMITTER_DATE="2019-01-01T00:00:00")
+    assert not refusals()
+    repo.git("reset", "--hard", "HEAD~2")
+    assert "older than the deployed" in refusals()
+    shutil.rmtree(repo.root / ".git")
+    assert "only committed work" in refusals()
+    repo.commit(GIT_COMMITTER_DATE="2020-01-02T00:00:00")
+    assert "older than the deployed" in refusals()
+    repo.commit(GIT_COMMITTER_DATE="2020-01-04T00:00:00")
+    assert not refusals()

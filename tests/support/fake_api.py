@@ -11,6 +11,8 @@ class KilledError(Exception):
 
 
 class FakeApi:
+    context = "fake"
+
     def __init__(self, *objects):
         self.objects, self.created, self.calls = {}, [], 0
         self.writes_until_killed = None

@@ -1,12 +1,17 @@
 """Writing users' repositories."""
 
+import os
+import subprocess
 import textwrap
 from pathlib import Path
 
 import yaml
 
 from mlyard import render
+from mlyard.impact import bases
 from mlyard.repo import Repository, scaffold
+
+_TESTER = {"NAME": "test", "EMAIL": "test@example.com"}
 
 
 def document(kind, name, **fields):
@@ -59,6 +64,27 @@ class Files:
         config = content["config"] | {f"mlyard:{key}": value for key, value in settings.items()}
         content["config"] = {key: value for key, value in config.items() if value is not None}
         file.write_text(yaml.safe_dump(content, sort_keys=False))
+
+    def git(self, *arguments, **variables):
+        who = {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in _TESTER.items()}
+        env = os.environ | who | {"GIT_CONFIG_GLOBAL": os.devnull} | variables
+        done = subprocess.run(["git", *arguments], cwd=self.root, env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def commit(self, **variables):
+        """Commit everything, and return the commit."""
+        if not (self.root / ".git").exists():
+            self.git("init", "--initial-branch=main")
+        self.git("add", "--all")
+        self.git("commit", "--allow-empty", "--message=change", **variables)
+        return self.git("rev-parse", "HEAD")
+
+    def diff(self, base="HEAD", stack="local"):
+        return bases.diff(Repository(self.root), base, [stack]).stacks[0]
+
+    def effects(self, base="HEAD", stack="local"):
+        return {change.name: str(change.effect) for change in self.diff(base, stack).changes}
 
     def resolve(self, stack="local"):
         return Repository(self.root).resolve(stack)

@@ -64,6 +64,10 @@ class Yard(Files):
     def status(self, name, *options):
         return json.loads(self.mlyard("status", name, "--format=json", *options).stdout)["specs"][0]
 
+    def preview(self):
+        [stack] = json.loads(self.mlyard("preview", "--format=json").stdout)["stacks"]
+        return {change["name"]: change["effect"] for change in stack["changes"]}
+
     def runs(self, name):
         return {run["spec"]["runId"]: run.get("status", {}) for run in self.get("runs", f"-lmlyard.dev/name={name}")}
 

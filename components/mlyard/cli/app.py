@@ -8,17 +8,19 @@ from typing import Annotated
 import typer
 
 from mlyard import startup
-from mlyard.cli import deploy, files, live, sandbox
+from mlyard.cli import deploy, editing, files, github, live, reports, sandbox
 from mlyard.errors import MlyardError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 for command in (
     *(files.init, files.new, files.validate, files.render, files.schema),
-    *(deploy.up, deploy.preview, deploy.destroy, deploy.env),
+    *(reports.diff, editing.set_fields, editing.rerun, editing.promote, github.workflows),
+    *(deploy.up, reports.preview, reports.drift, deploy.recover, deploy.destroy, deploy.env),
     *(live.status, live.logs, live.wait, live.open_port, live.shell, live.doctor),
 ):
-    app.command("open" if command is live.open_port else None)(command)
+    app.command({"open_port": "open", "set_fields": "set"}.get(command.__name__))(command)
+app.add_typer(github.app, name="github")
 app.add_typer(sandbox.app, name="sandbox")
 
 

@@ -4,9 +4,11 @@ import os
 
 from mlyard.cluster.api import Api
 from mlyard.infra import engine
-from mlyard.repo import Repository, Stack
-from mlyard.sandbox import lifecycle
+from mlyard.repo import Repository, ResolvedStack, Stack
+from mlyard.sandbox import lifecycle, preflight
 from mlyard.sandbox.layout import Sandbox
+from mlyard.tools import catalog
+from mlyard.tools.process import say
 
 
 def cluster_variables(stack: Stack) -> dict[str, str]:
@@ -23,6 +25,24 @@ def connect(stack: Stack) -> Api:
 def open_stack(name: str) -> tuple[Api, Stack]:
     stack = Repository.current().stack(name)
     return connect(stack), stack
+
+
+def ready_to_deploy(name: str) -> tuple[Api, ResolvedStack]:
+    """Check the files, and only then get the tools and start the sandbox."""
+    engine.check_shell(name)
+    stack = Repository.current().resolve(name)
+    for warning in stack.warnings:
+        say(str(warning))
+    on_sandbox = stack.settings.cluster.sandbox
+    if on_sandbox:
+        preflight.check(Sandbox.of(stack.root))
+    else:
+        connect(stack).version()
+    for tool in catalog.FOR_THE_ENGINE:
+        tool.install()
+    if on_sandbox:
+        lifecycle.start(Sandbox.of(stack.root), stack.pools.values())
+    return connect(stack), engine.as_deployed(stack)
 
 
 def engine_of(stack: Stack) -> engine.Engine:

@@ -1,5 +1,6 @@
 """Commands that run the Pulumi engine."""
 
+import enum
 import os
 import shlex
 import shutil
@@ -13,40 +14,46 @@ from mlyard.cli.output import Format, FormatOption, StackOption, print_json, pri
 from mlyard.tools.process import say
 
 if TYPE_CHECKING:
-    from mlyard.cluster.api import Api
     from mlyard.cluster.status import Row
+    from mlyard.infra.locks import LockedError
+    from mlyard.infra.updates import TakesOver
     from mlyard.repo import ResolvedStack
-    from mlyard.spec.resources import Object
+
+
+class Guard(enum.StrEnum):
+    DIRTY = "dirty"
+    OLDER = "older"
+    NEW_CLUSTER = "new-cluster"
+
 
 PulumiArguments = Annotated[list[str] | None, typer.Argument(metavar="[-- PULUMI_FLAG...]", show_default=False)]
+AllowOption = Annotated[
+    list[Guard] | None, typer.Option(help="Pass this guard. None that protects data can be passed.")
+]
 
 
 def up(
     flags: PulumiArguments = None,
     stack: StackOption = "local",
+    allow: AllowOption = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", hidden=True)] = True,
 ) -> None:
     """Make the cluster match the files. It waits for servers, and never for jobs."""
-    from mlyard.cli import connection
-    from mlyard.cluster import rollouts, status
-
-    api, resolved, objects = _checked(stack)
-    connection.engine_of(resolved).run("up", "--yes", "--skip-preview", "--suppress-outputs", *flags or ())
-    if not any(flag.startswith(("--target", "-t", "--exclude")) for flag in flags or ()):
-        rollouts.Watch(api).wait(rollouts.workloads(objects))
-    rows = status.rows(api, resolved)
-    if rows:
-        print_table(status_table(rows))
-    _say_what_next(resolved, rows)
+    _update(stack, flags or [], allow or [], None)
 
 
-def preview(flags: PulumiArguments = None, stack: StackOption = "local", output: FormatOption = Format.TEXT) -> None:
-    """Show what `up` would change, and build nothing."""
-    from mlyard.cli import connection
+def recover(
+    stack: StackOption = "local",
+    allow: AllowOption = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask at a terminal.")] = False,
+) -> None:
+    """Finish after an update was killed. It is `up`, but it also takes over a lock from another machine."""
 
-    _, resolved, _ = _checked(stack)
-    as_json = ["--json"] if output is Format.JSON else []
-    connection.engine_of(resolved).run("preview", *as_json, *flags or (), is_data=True)
+    def takes_over(lock: "LockedError") -> bool:
+        question = f"The stack is locked by {lock.holder}. Are you sure that this update is dead?"
+        return yes or not sys.stdin.isatty() or typer.confirm(question, err=True)
+
+    _update(stack, [], allow or [], takes_over)
 
 
 def destroy(
@@ -58,15 +65,13 @@ def destroy(
 ) -> None:
     """Stop and remove what the stack runs. Protected volumes, stored images and the record of runs stay."""
     from mlyard.cli import connection
-    from mlyard.infra import guards
+    from mlyard.infra import updates
 
     api, deployed = connection.open_stack(stack)
-    guards.check_destroy(api, deployed)
     if not yes and sys.stdin.isatty():
         data = "and delete all its data" if delete_data else "but keep its protected data"
         typer.confirm(f"Remove stack {stack} from {deployed.context}, {data}?", abort=True, err=True)
-    protected = "--ignore-protect" if delete_data else "--exclude-protected"
-    connection.engine_of(deployed).run("destroy", "--yes", "--skip-preview", protected)
+    updates.destroy(api, connection.engine_of(deployed), deployed, delete_data=delete_data)
     if not delete_data:
         say("Kept: protected volumes, stored images and the record of runs. `--delete-data` deletes them too.")
 
@@ -87,34 +92,20 @@ def env(stack: StackOption = "local", output: FormatOption = Format.TEXT) -> Non
         print("\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items()))
 
 
-def _checked(name: str) -> tuple["Api", "ResolvedStack", list["Object"]]:
-    """Run the program's own checks first, where a failure gets its exit code and is not buried in Pulumi's output."""
-    from mlyard import render
+def _update(name: str, flags: list[str], allow: list[Guard], takes_over: "TakesOver | None") -> None:
     from mlyard.cli import connection
-    from mlyard.infra import engine, guards
-    from mlyard.repo import Repository
-    from mlyard.sandbox import lifecycle, preflight
-    from mlyard.sandbox.layout import Sandbox
-    from mlyard.tools import catalog
+    from mlyard.cluster import status
+    from mlyard.infra import commits, updates
 
-    engine.check_shell(name)
-    stack = Repository.current().resolve(name)
-    for warning in stack.warnings:
-        say(str(warning))
-    on_sandbox = stack.settings.cluster.sandbox
-    if on_sandbox:
-        preflight.check(Sandbox.of(stack.root))
-    else:
-        connection.connect(stack).version()
-    for tool in catalog.FOR_THE_ENGINE:
-        tool.install()
-    if on_sandbox:
-        lifecycle.start(Sandbox.of(stack.root), stack.pools.values())
-    api = connection.connect(stack)
-    stack = engine.as_deployed(stack)
-    objects = render.objects(stack)
-    guards.check(api, stack, objects)
-    return api, stack, objects
+    if allow:
+        # The program runs the guards again, for the sake of plain `pulumi up`.
+        os.environ[commits.ALLOW] = ",".join(allow)
+    api, stack = connection.ready_to_deploy(name)
+    updates.up(api, connection.engine_of(stack), stack, flags, takes_over)
+    rows = status.rows(api, stack)
+    if rows:
+        print_table(status_table(rows))
+    _say_what_next(stack, rows)
 
 
 def _say_what_next(stack: "ResolvedStack", rows: list["Row"]) -> None:

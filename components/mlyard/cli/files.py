@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from mlyard.cli.output import Format, FormatOption, StackOption, print_json, print_yaml
+from mlyard.cli.output import Format, FormatOption, StackOption, print_json
 
 
 def init(
@@ -71,6 +71,7 @@ def render(
     """Print the stack's Kubernetes objects. Secrets are printed without their values."""
     from mlyard import render as renderer
     from mlyard.errors import MlyardError
+    from mlyard.render import text
     from mlyard.repo import Repository, problems
 
     if output not in ("yaml", "text", "json"):
@@ -84,7 +85,10 @@ def render(
         if names
         else renderer.objects(resolved)
     )
-    (print_json if output == "json" else print_yaml)(objects)
+    if output == "json":
+        print_json(objects)
+    else:
+        sys.stdout.write(text.as_yaml(objects))
 
 
 def schema(

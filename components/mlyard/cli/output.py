@@ -2,10 +2,8 @@
 
 import enum
 import json
-import re
-import sys
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -34,15 +32,6 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
 
-def print_yaml(documents: Iterable[object]) -> None:
-    import yaml
-
-    dumper: Any = type("Dumper", (getattr(yaml, "CSafeDumper", yaml.SafeDumper),), {"ignore_aliases": lambda *_: True})
-    # kubectl reads `y` as true and `1e3` or `089` as numbers. PyYAML does not, and would leave them unquoted.
-    dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"([yYnN]|[-+.]*\d[\d_.eEoO+-]*)$"), None)
-    yaml.dump_all(documents, sys.stdout, dumper, sort_keys=False)
-
-
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> "Table":
     from rich.table import Table
     from rich.text import Text
@@ -58,8 +47,15 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> "Table":
 
 
 def status_table(rows: Iterable["Row"]) -> "Table":
-    cells = ([row.name, row.kind, row.version or "", row.state, row.detail] for row in rows)
-    return table(["NAME", "KIND", "VERSION", "STATE", "DETAIL"], cells)
+    cells = ([row.name, row.kind, row.version or "", _commit(row), row.state, row.detail] for row in rows)
+    return table(["NAME", "KIND", "VERSION", "COMMIT", "STATE", "DETAIL"], cells)
+
+
+def _commit(row: "Row") -> str:
+    from mlyard.repo import git
+
+    commit, dash, mark = (row.commit or "").partition("-")
+    return git.short(commit) + dash + mark + " (pinned)" * row.pinned
 
 
 def print_table(made: "Table") -> None:

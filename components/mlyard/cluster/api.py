@@ -121,6 +121,15 @@ class Api:
         headers = {"Content-Type": "application/merge-patch+json"}
         return self._json("PATCH", f"{_path_of(obj)}/{subresource}".rstrip("/"), headers=headers, body=changes)
 
+    def apply(self, obj: Object, manager: str) -> Object:
+        """Apply on the server, taking the fields from whoever has them."""
+        obj = {"apiVersion": _API_VERSIONS[obj["kind"]], **obj}
+        headers, query = {"Content-Type": "application/apply-patch+yaml"}, {"fieldManager": manager, "force": "true"}
+        return self._json("PATCH", _path_of(obj), query=query, headers=headers, body=obj)
+
+    def replace(self, obj: Object) -> Object:
+        return self._json("PUT", _path_of(obj), body={"apiVersion": _API_VERSIONS[obj["kind"]], **obj})
+
     def delete(self, obj: Object, **options: Any) -> None:
         self._json("DELETE", _path_of(obj), body=options, allow=HTTPStatus.NOT_FOUND)
 

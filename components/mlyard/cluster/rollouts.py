@@ -111,7 +111,7 @@ class Watch:
             snapshot = snapshots[workload.namespace]
             live = snapshot.of(workload.kind).get(workload.name)
             if live is None:
-                failures[workload] = "it was deleted by hand; `mlyard up -- --refresh` brings it back"
+                failures[workload] = "it has been deleted; `mlyard up` brings it back"
             elif not (progress := snapshot.progress(live)).done:
                 pending[workload] = progress
                 if self._is_hopeless(workload, progress.trouble, snapshot):

@@ -27,6 +27,8 @@ class Row:
     run_id: str | None = None
     output: str = ""
     """The last lines of a container that failed."""
+    commit: str | None = None
+    pinned: bool = False
 
     @property
     def settled(self) -> bool:
@@ -46,7 +48,14 @@ def rows(api: Api, stack: Stack, names: Sequence[str] = ()) -> list[Row]:
         if name not in by_name:
             fix = suggestion(name, by_name, "" if by_name else "run `mlyard up` first")
             raise MlyardError(f"Stack {stack.name} has deployed nothing named {name!r}; {fix}")
-    return [by_name[name] for name in names or by_name]
+    commit = deployed_commit(api, stack)
+    return [dataclasses.replace(by_name[name], commit=by_name[name].commit or commit) for name in names or by_name]
+
+
+def deployed_commit(api: Api, stack: Stack) -> str | None:
+    """Return the commit of the last `up` that applied all its objects."""
+    namespace = api.get("Namespace", stack.namespace)
+    return resources.annotations_of(namespace).get(resources.COMMIT) if namespace else None
 
 
 class _Reader:
@@ -76,7 +85,7 @@ class _Reader:
         for claim in self._own(self._here, "PersistentVolumeClaim", "Volume"):
             facts = [claim["spec"]["resources"]["requests"]["storage"]]
             facts += ["shared"] * ("ReadWriteMany" in claim["spec"]["accessModes"])
-            facts += ["protected"] * (claim["metadata"]["annotations"].get(resources.PROTECT) == "true")
+            facts += ["protected"] * resources.is_protected(claim)
             phase = claim["status"]["phase"]
             yield _row(claim, READY if phase == "Bound" else phase, ", ".join(facts))
 
@@ -108,6 +117,7 @@ class _Reader:
             pod for pod in self._here.of("Pod").values() if resources.labels_of(pod).get(resources.RUN_ID) == run_id
         ]
         facts = [f"run {run_id}", status.get("message"), status.get("restarts") and f"restarts: {status['restarts']}"]
+        facts += ["protected"] * (resources.is_protected(submission) and not phase.ended)
         state, trouble = str(phase), None
         if phase is Phase.RUNNING:
             wanted = submission["spec"]["template"]["replicatedJobs"][0]["template"]["spec"]["parallelism"]
@@ -128,8 +138,11 @@ class _Reader:
 
 
 def _row(obj: Object, state: str, detail: str, trouble: pods.Trouble | None = None) -> Row:
-    labels, version = resources.labels_of(obj), obj["metadata"].get("annotations", {}).get(resources.VERSION)
+    labels, annotations = resources.labels_of(obj), resources.annotations_of(obj)
+    version, pin = annotations.get(resources.VERSION), annotations.get(resources.PIN)
     if trouble:
         detail = f"{detail}; {trouble.cause}"
     output = trouble.output if trouble else ""
-    return Row(labels[resources.NAME], labels[resources.KIND], version, str(state), detail, output=output)
+    return Row(
+        labels[resources.NAME], labels[resources.KIND], version, str(state), detail, None, output, pin, bool(pin)
+    )

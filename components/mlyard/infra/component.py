@@ -4,6 +4,7 @@ Type tokens and logical names are public. Pulumi deletes a resource whose name c
 """
 
 import dataclasses
+import json
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -12,7 +13,10 @@ import pulumi
 from mlyard.cluster import rollouts
 from mlyard.cluster.api import Api
 from mlyard.errors import MlyardError
+from mlyard.impact.outlines import Outline
+from mlyard.infra import state
 from mlyard.infra.waiting import Waiter
+from mlyard.render.metadata import fingerprint
 from mlyard.repo import ResolvedStack
 from mlyard.spec import resources
 from mlyard.spec.resources import Object
@@ -33,6 +37,7 @@ class Target:
     api: Api
     waiter: Waiter
     provider: pulumi.ProviderResource
+    namespaces: dict[str, pulumi.Resource] = dataclasses.field(default_factory=dict)
 
 
 class Component(pulumi.ComponentResource):
@@ -73,30 +78,44 @@ class Component(pulumi.ComponentResource):
         self.ready = self.applied.apply(then)
         self.register_outputs(outputs)
 
+    def _once_applied(self, name: str, outline: Outline) -> dict[str, Any]:
+        """Return the output that keeps an outline. If the update fails before the objects, the old one stays."""
+        objects = pulumi.Output.all(*(child.urn for child in self._children))
+        return {state.OUTLINE: objects.apply(lambda _: json.dumps({name: outline}, separators=(",", ":")))}
+
     def _register(
         self, target: Target, obj: Object, needs: list[pulumi.Input[pulumi.Resource]], secrets: SecretData
     ) -> pulumi.Resource:
         kind, metadata = obj["kind"], obj["metadata"]
         name = "/".join(filter(None, [metadata.get("namespace"), metadata["name"]]))
         # With the provider's random field managers, an object that an interrupted `up` left could not be edited.
-        annotations = {"pulumi.com/patchFieldManager": "mlyard", **metadata.get("annotations", {})}
+        annotations = {resources.FIELD_MANAGER: "mlyard", **resources.annotations_of(obj)}
+        # The guards have shown that the object is ours, so Git wins over a field that was edited by hand.
+        annotations |= {"pulumi.com/patchForce": "true", resources.APPLIED: fingerprint(obj)}
         if kind in _NOT_AWAITED:
             annotations["pulumi.com/skipAwait"] = "true"
         if kind == "Node":
             # When a node changes pools, the old pool's patch goes last. It must not take the new label with it.
             pool = metadata["labels"][resources.POOL]
             kind, name = "NodePatch", f"{pool}/{name}"
-            annotations |= {"pulumi.com/patchFieldManager": f"mlyard-pool-{pool}", "pulumi.com/patchForce": "true"}
+            annotations[resources.FIELD_MANAGER] = resources.pool_manager(pool)
         properties = obj | {"metadata": metadata | {"annotations": annotations}}
         if kind == "Secret":
             properties["data"] = pulumi.Output.secret(dict(secrets[metadata["name"]]))
+        if kind in ("PersistentVolumeClaim", "CustomResourceDefinition"):
+            # `destroy` keeps what holds data, and with it all that this depends on.
+            needs = [target.namespaces[metadata["namespace"]]] if "namespace" in metadata else []
         options = pulumi.ResourceOptions(
             parent=self,
             provider=target.provider,
             depends_on=needs,
-            protect=annotations.get(resources.PROTECT) == "true" or None,
+            # A job is protected only while it runs, which is the guards' to know.
+            protect=(resources.is_protected(obj) and kind != "Submission") or None,
             additional_secret_outputs=["data"] if kind == "Secret" else None,
         )
         # These are the SDK's own type tokens. Its classes would add half a second of imports, and check nothing.
         group = obj["apiVersion"] if "/" in obj["apiVersion"] else f"core/{obj['apiVersion']}"
-        return pulumi.CustomResource(f"kubernetes:{group}:{kind}", name, properties, options)
+        resource = pulumi.CustomResource(f"kubernetes:{group}:{kind}", name, properties, options)
+        if kind == "Namespace":
+            target.namespaces[name] = resource
+        return resource

@@ -9,9 +9,11 @@ import pulumi
 
 from mlyard import render, spec
 from mlyard.cluster import rollouts
+from mlyard.impact import outlines
 from mlyard.infra.component import Component, Ready
+from mlyard.infra.image import Promoted
 from mlyard.infra.site import Site
-from mlyard.render import pods
+from mlyard.render import images, pods
 from mlyard.spec import resources
 
 __all__ = ["App", "NodePool", "Site", "TensorFlowJob", "Volume", "deploy"]
@@ -40,12 +42,17 @@ class _SpecComponent(Component, Generic[S]):
         if unmade := sorted(used - site.components.keys()):
             raise pulumi.RunError(f"{name} uses {', '.join(unmade)}. Make their components first.")
         after = [*site.basics, *(site.components[each].ready for each in sorted(used)), *self._also_after()]
-        after += [site.image(context).ready for context in resolved.builds.values()]
+        for role in resolved.spec.roles:
+            if context := resolved.builds.get(role.path):
+                digest, pin = images.promoted_digest(resolved, role), resolved.pin
+                promoted = Promoted(digest, pin.promoted_from) if digest and pin and pin.promoted_from else None
+                after.append(site.image(context, promoted).ready)
 
         objects = render.spec_objects(stack, name)
         self._declare(site.target, objects, after)
         servers = rollouts.workloads(objects) if self._is_awaited() else []
-        self._finish(functools.partial(self._wait, servers), **self._set_outputs())
+        outline = self._once_applied(name, outlines.of_spec(stack, name))
+        self._finish(functools.partial(self._wait, servers), **self._set_outputs(), **outline)
 
     async def _wait(self, servers: list[rollouts.Workload]) -> None:
         try:

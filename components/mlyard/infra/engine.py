@@ -4,14 +4,19 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
+import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 import yaml
 
 from mlyard.errors import MlyardError
-from mlyard.repo import Repository, ResolvedStack, Stack, documents
+from mlyard.infra import locks
+from mlyard.infra.state import State
+from mlyard.repo import Repository, ResolvedStack, Stack, builds, documents
 from mlyard.spec.settings import LOCAL_STACK
 from mlyard.tools import cache, catalog, process
 
@@ -75,25 +80,53 @@ class Engine:
         stacks = self._state and self._state / ".pulumi" / "stacks" / self._stack.project
         if stacks and (stacks / f"{self._stack.name}.json").exists():
             return
+        if self._state:
+            # `pulumi cancel` cannot remove the lock of a stack that was killed while it was being created.
+            locked = self._state / ".pulumi" / "locks" / "organization" / self._stack.project / self._stack.name
+            shutil.rmtree(locked, ignore_errors=True)
         file = Repository(self._stack.root).stack_path(self._stack.name)
         written = file.read_bytes()
-        command = self._command(("stack", "select", "--create", "--non-interactive"))
-        process.run(*command, env=self.environment(), cwd=self._stack.root)
+        self.quietly("stack", "select", "--create")
         if (saved := file.read_bytes()) != written:
             file.write_bytes(with_only_new_keys(documents.decode(written), saved.decode()).encode())
 
-    def run(self, *arguments: str, is_data: bool = False) -> None:
-        """Run a command with its output shown: as progress on standard error, unless it `is_data`."""
-        command, env = self._command(arguments), os.environ | self.environment()
-        with subprocess.Popen(command, env=env, cwd=self._stack.root, stdout=None if is_data else 2) as pulumi:
-            while pulumi.returncode is None:
-                try:
-                    pulumi.wait()
-                except KeyboardInterrupt:
-                    # The terminal has told Pulumi too, which needs a moment to record what it has done.
-                    process.say("Waiting for Pulumi to stop ...")
+    def state(self, *, secrets: bool = False) -> State:
+        return State.read(self._stack, self.environment(), secrets=secrets)
+
+    def turn(self) -> contextlib.AbstractContextManager[None]:
+        """Keep this user's other updates of the stack waiting, so that two never break each other's lock."""
+        place = [self._stack.project, self._stack.name, str(self._state)]
+        waiting = f"Waiting for another mlyard to finish with stack {self._stack.name} ..."
+        return cache.locked(cache.root() / "turns" / builds.digest_of(place)[:16], lambda: process.say(waiting))
+
+    def run(self, *arguments: str, env: Mapping[str, str] | None = None) -> None:
+        """Run a command with its output shown as progress. Raise LockedError if the stack is locked."""
+        command, env = self._command(arguments), {**os.environ, **self.environment(), **(env or {})}
+        # With a pipe here, killing mlyard would also kill Pulumi, at its next word.
+        with tempfile.TemporaryFile("w+", errors="replace") as errors:
+            with subprocess.Popen(command, env=env, cwd=self._stack.root, stdout=2, stderr=errors) as pulumi:
+                while pulumi.returncode is None:
+                    try:
+                        pulumi.wait()
+                    except KeyboardInterrupt:
+                        # The terminal has told Pulumi too, which needs a moment to record what it has done.
+                        process.say("Waiting for Pulumi to stop ...")
+            errors.seek(0)
+            said = errors.read()
+        if pulumi.returncode:
+            locks.check(self._stack.name, said)
+        sys.stderr.write(said)
         if pulumi.returncode:
             raise MlyardError(f"`pulumi {arguments[0]}` failed; the cause is above.")
+
+    def quietly(self, *arguments: str) -> str:
+        """Run a command, and return its output."""
+        try:
+            command = self._command((*arguments, "--non-interactive"))
+            return process.run(*command, env=self.environment(), cwd=self._stack.root)
+        except process.CommandError as error:
+            locks.check(self._stack.name, str(error))
+            raise
 
     def _command(self, arguments: tuple[str, ...]) -> list[str]:
         return [str(catalog.PULUMI.program), *arguments, "--stack", self._stack.name]

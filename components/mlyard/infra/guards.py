@@ -1,84 +1,112 @@
 """Checks of a change against the live cluster. They run before the first resource, so a refusal applies nothing."""
 
-import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from http import HTTPStatus
 
 from mlyard.cluster.api import Api, ApiError
-from mlyard.errors import RefusedError
-from mlyard.render import registry
+from mlyard.errors import MlyardError, RefusedError
+from mlyard.infra.change import CLAIM, Change, applied, is_of
+from mlyard.infra.state import State
+from mlyard.render import registry, volumes
 from mlyard.repo import InvalidError, Problem, ResolvedStack, Stack
 from mlyard.spec import resources
-from mlyard.spec.resources import Object
-from mlyard.spec.values import size_in_bytes
-
-_CLAIM = "PersistentVolumeClaim"
-_Key = tuple[str, str | None, str]
+from mlyard.spec.resources import Object, Phase
 
 
-@dataclasses.dataclass(frozen=True)
-class Change:
-    stack: ResolvedStack
-    wanted: dict[_Key, Object]
-    live: dict[_Key, Object]
-    """What is in the cluster, whoever owns it, of the kinds and namespaces that the stack uses."""
-
-    @classmethod
-    def read(cls, api: Api, stack: ResolvedStack, objects: Iterable[Object]) -> "Change":
-        wanted = {_key(obj): obj for obj in objects}
-        places = {key[:2] for key in wanted} | {
-            (kind, stack.namespace) for kind in (_CLAIM, "Deployment", "Submission")
-        }
-        places |= {("CustomResourceDefinition", None)}
-        live = [obj for kind, place in places for obj in api.list(kind, place, metadata_only=kind != _CLAIM)]
-        return cls(stack, wanted, {_key(obj): obj for obj in live})
-
-    def own(self, kind: str) -> Iterator[tuple[Object, Object | None]]:
-        """Yield the stack's live objects of a kind, each with what it is to become: None if it is to go."""
-        for key, live in self.live.items():
-            if key[0] == kind and _is_of(live, self.stack):
-                yield live, self.wanted.get(key)
-
-    @property
-    def frees_capacity(self) -> bool:
-        """Whether workloads are to go. Pulumi deletes last, so new servers may find no room until it has."""
-        return any(wanted is None for kind in ("Deployment", "Submission") for _, wanted in self.own(kind))
-
-
-def check(api: Api, stack: ResolvedStack, objects: Iterable[Object]) -> Change:
+def check(api: Api, stack: ResolvedStack, objects: Iterable[Object], state: State | None = None) -> Change:
     """Raise RefusedError or InvalidError with every reason why the objects must not be applied."""
-    change = Change.read(api, stack, objects)
-    if refusals := [refusal for guard in _GUARDS for refusal in guard(change)]:
-        raise RefusedError("\n".join(["Refused, and nothing was changed:", *(f"- {each}" for each in refusals)]))
+    change = Change.read(api, stack, objects, state or State())
+    if found := refusals(api, change):
+        raise RefusedError.because(found)
     if problems := [*_missing_nodes(change), *_bad_patches(api, change)]:
         raise InvalidError(problems)
     return change
 
 
-def check_destroy(api: Api, stack: Stack) -> None:
+def refusals(api: Api, change: Change) -> list[str]:
+    if elsewhere := other_cluster(api, change.state):
+        return [elsewhere]
+    submissions = list(change.own("Submission"))
+    kept = {resources.run_name(new["metadata"]["name"], new["spec"]["runId"]) for _, new in submissions if new}
+    running = _protected_runs(api, change.stack, [live for live, _ in submissions], kept)
+    return [*(refusal for guard in _GUARDS for refusal in guard(change)), *running]
+
+
+def check_destroy(api: Api, stack: Stack, state: State | None = None) -> None:
+    found = list(filter(None, [other_cluster(api, state or State())]))
+    found += _protected_runs(api, stack, api.list("Submission", stack.namespace, stack.labels, metadata_only=True), ())
     if stack.settings.cluster.platform:
-        others = {_owner(each) for each in api.list("Submission", metadata_only=True) if not _is_of(each, stack)}
-        if others and _is_of(api.get("Namespace", resources.SYSTEM_NAMESPACE) or {"metadata": {}}, stack):
-            users = ", ".join(sorted(others))
-            raise RefusedError(f"Refused: jobs of {users} need this stack's platform. Destroy those stacks first.")
+        others = {_owner(each) for each in api.list("Submission", metadata_only=True) if not is_of(each, stack)}
+        if others and is_of(api.get("Namespace", resources.SYSTEM_NAMESPACE) or {"metadata": {}}, stack):
+            found.append(f"jobs of {', '.join(sorted(others))} need this stack's platform. Destroy those stacks first.")
+    if found:
+        raise RefusedError.because(found)
+    for kind in ("Deployment", "Submission", CLAIM) if state else ():
+        for obj in api.list(kind, stack.namespace, stack.labels, metadata_only=True):
+            if state and applied(obj) and resources.key_of(obj) not in state.objects:
+                raise MlyardError(
+                    f"Pulumi has no record of {kind} {obj['metadata']['name']}, and so would leave it. "
+                    "After an interrupted update, run `mlyard recover` first; else delete it with kubectl."
+                )
+
+
+def other_cluster(api: Api, state: State) -> str | None:
+    """A namespace's UID is never used twice, so it tells clusters apart whatever their contexts are called."""
+    for (kind, _, name), recorded in state.objects.items():
+        if kind == "Namespace" and resources.is_protected(recorded.declared) and recorded.urn not in state.pending:
+            live = api.get("Namespace", name)
+            if live is None or live["metadata"]["uid"] != recorded.seen["metadata"]["uid"]:
+                return (
+                    f"the context {api.context} leads to a different cluster from the one that the stack is deployed "
+                    f"on, or its namespace {name} was deleted. Correct the context. To start afresh there and leave "
+                    "the old cluster as it is, run `mlyard up --allow new-cluster`."
+                )
+    return None
+
+
+def _protected_runs(api: Api, stack: Stack, submissions: Iterable[Object], kept: Collection[str]) -> Iterator[str]:
+    protected = {each["metadata"]["name"] for each in submissions if resources.is_protected(each)}
+    for run in api.list("Run", stack.namespace) if protected else ():
+        name, is_going = run["spec"]["submission"], resources.phase_of(run) in (Phase.RUNNING, Phase.WAITING)
+        if name in protected and is_going and run["metadata"]["name"] not in kept:
+            yield (
+                f"job {name} is protected, and its run {run['spec']['runId']} would be stopped. "
+                "Wait for it to end, or first deploy `protect: false` on it as it was."
+            )
+
+
+def _something_is_included(change: Change) -> Iterator[str]:
+    stack = change.stack
+    has_specs = any(resources.KIND in resources.labels_of(live) and applied(live) for live, _ in change.own())
+    if has_specs and not stack.specs and stack.settings.include != ("*",):
+        yield "mlyard:include leaves out every spec, so all would be removed. Correct it, or run `mlyard destroy`."
 
 
 def _volumes_keep_their_data(change: Change) -> Iterator[str]:
-    for live, wanted in change.own(_CLAIM):
+    for live, wanted in change.own(CLAIM):
         name = live["metadata"]["name"]
         if wanted is None:
             loss = "would be deleted with its data"
-        elif changed := _changed_for_good(live["spec"], wanted["spec"]):
+        elif changed := volumes.fixed_field_changed(_as_declared(change, live, wanted), wanted):
             loss = f"would be replaced by an empty one, since its {changed} changes"
         else:
-            before, after = (each["spec"]["resources"]["requests"]["storage"] for each in (live, wanted))
-            if size_in_bytes(after) < size_in_bytes(before):
-                yield f"volume {name} cannot shrink from {before} to {after}. Put the size back."
+            if volumes.shrinks(live, wanted):
+                sizes = f"from {volumes.size(live)} to {volumes.size(wanted)}"
+                yield f"volume {name} cannot shrink {sizes}. Put the size back."
             continue
-        if live["metadata"].get("annotations", {}).get(resources.PROTECT) != "false":
+        if resources.annotations_of(live).get(resources.PROTECT) != "false":
             yield f"volume {name} {loss}. Undo that, or first deploy `protect: false` on it as it was."
         elif wanted and name in _mounted(change.stack):
             yield f"volume {name} cannot be replaced while pods mount it. Give the new one another name."
+
+
+def _as_declared(change: Change, claim: Object, wanted: Object) -> Object:
+    """Pulumi replaces a claim whose declared class changes, even to or from the default that it was given."""
+    if recorded := change.state.objects.get(resources.key_of(claim)):
+        return recorded.declared
+    return (
+        claim if "storageClassName" in wanted["spec"] else claim | {"spec": claim["spec"] | {"storageClassName": None}}
+    )
 
 
 def _mounted(stack: ResolvedStack) -> set[str]:
@@ -86,17 +114,10 @@ def _mounted(stack: ResolvedStack) -> set[str]:
     return {registry.NAME, *(name for role in roles for name in role.container.volumes.values())}
 
 
-def _changed_for_good(live: Object, wanted: Object) -> str | None:
-    if live["accessModes"] != wanted["accessModes"]:
-        return "sharing"
-    # A claim that names no class is given the cluster's default.
-    return "storage class" if wanted.get("storageClassName") not in (None, live.get("storageClassName")) else None
-
-
 def _records_stay(change: Change) -> Iterator[str]:
     for kind, held in (("Namespace", "volumes and runs"), ("CustomResourceDefinition", "record of what has run")):
         for live, wanted in change.own(kind):
-            if wanted is None and live["metadata"].get("annotations", {}).get(resources.PROTECT) == "true":
+            if wanted is None and resources.is_protected(live):
                 yield (
                     f"{kind} {live['metadata']['name']} would be deleted with its {held}. "
                     "Undo that, or first run `mlyard destroy --delete-data` with the old settings."
@@ -106,7 +127,7 @@ def _records_stay(change: Change) -> Iterator[str]:
 def _nothing_is_taken_over(change: Change) -> Iterator[str]:
     for key in change.wanted:
         live, (kind, _, name) = change.live.get(key), key
-        if live is None or _is_of(live, change.stack):
+        if live is None or is_of(live, change.stack):
             continue
         if resources.STACK in resources.labels_of(live):
             is_platform = name == resources.SYSTEM_NAMESPACE
@@ -132,6 +153,7 @@ def _platform_is_there(change: Change) -> Iterator[str]:
 
 
 _GUARDS: tuple[Callable[[Change], Iterator[str]], ...] = (
+    _something_is_included,
     _volumes_keep_their_data,
     _records_stay,
     _nothing_is_taken_over,
@@ -176,14 +198,6 @@ def _bad_patches(api: Api, change: Change) -> Iterator[Problem]:
                 if error.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY):
                     field = (*path, "podPatch") if kind == "Deployment" else ("podPatch",)
                     yield resolved.document.problem(field, f"Kubernetes refuses the patched pod: {error}")
-
-
-def _key(obj: Object) -> _Key:
-    return obj["kind"], obj["metadata"].get("namespace"), obj["metadata"]["name"]
-
-
-def _is_of(obj: Object, stack: Stack) -> bool:
-    return stack.labels.items() <= resources.labels_of(obj).items()
 
 
 def _owner(obj: Object) -> str:

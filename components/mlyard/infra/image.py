@@ -1,19 +1,23 @@
 """An image, tagged by the hash of what it is built from, and the three ways to get it into the registry."""
 
 import asyncio
+import functools
 import os
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import pulumi
 
+from mlyard.cluster import registries
 from mlyard.errors import MlyardError
 from mlyard.infra import engine, staging
 from mlyard.infra.component import Component
 from mlyard.infra.registry import Registry
 from mlyard.render import images
-from mlyard.repo import Stack
+from mlyard.repo import Repository, Stack
 from mlyard.repo.builds import DOCKERFILE, BuildContext
 from mlyard.tools import catalog, crane, process
 
@@ -22,21 +26,38 @@ _HEARTBEAT_SECONDS = 30
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")
 
 
+class Promoted(NamedTuple):
+    digest: str
+    stack: str
+    """The stack whose registry has it."""
+
+
 class Image(Component):
     reference: str
     """What pods pull. It is known without building."""
 
     def __init__(
-        self, stack: Stack, context: BuildContext, registry: Registry, opts: pulumi.ResourceOptions | None = None
+        self,
+        stack: Stack,
+        context: BuildContext,
+        registry: Registry,
+        opts: pulumi.ResourceOptions | None = None,
+        *,
+        promoted: Promoted | None = None,
     ) -> None:
-        self.reference = images.built(stack, context)
+        """A `promoted` image is never built: it is copied, if the registry lacks it."""
+        self.reference = images.promoted(stack, context, promoted.digest) if promoted else images.built(stack, context)
         self._stack, self._context, self._registry = stack, context, registry
         self._name_and_tag = self.reference.rpartition("/")[2]
         super().__init__("Image", self._name_and_tag, opts)
-        builder = stack.settings.images.builder
-        if builder == "pulumi":
+        work = None
+        if promoted:
+            work = functools.partial(self._if_missing, "copying", "copied", functools.partial(self._copy, promoted))
+        elif stack.settings.images.builder == "docker":
+            work = functools.partial(self._if_missing, "building", "built", self._build_and_push)
+        elif stack.settings.images.builder == "pulumi":
             self._children.append(self._provider_build())
-        self._finish(self._docker_build if builder == "docker" else None, registry.ready, reference=self.reference)
+        self._finish(work, registry.ready, reference=self.reference)
 
     def _provider_build(self) -> pulumi.Resource:
         import pulumi_docker
@@ -64,23 +85,37 @@ class Image(Component):
             opts=pulumi.ResourceOptions(parent=self, depends_on=[self._registry.ready]),
         )
 
-    async def _docker_build(self) -> None:
+    async def _if_missing(self, doing: str, done: str, work: Callable[[], None]) -> None:
         if await asyncio.to_thread(self._is_pushed):
             return
         started = time.monotonic()
-        pulumi.log.info(f"building {self._name_and_tag}", self, ephemeral=True)
-        build = asyncio.create_task(asyncio.to_thread(self._build_and_push))
-        while not (await asyncio.wait([build], timeout=_HEARTBEAT_SECONDS))[0]:
-            pulumi.log.info(f"still building, {time.monotonic() - started:.0f} s", self, ephemeral=True)
+        pulumi.log.info(f"{doing} {self._name_and_tag}", self, ephemeral=True)
+        task = asyncio.create_task(asyncio.to_thread(work))
+        while not (await asyncio.wait([task], timeout=_HEARTBEAT_SECONDS))[0]:
+            pulumi.log.info(f"still {doing}, {time.monotonic() - started:.0f} s", self, ephemeral=True)
         try:
-            build.result()
+            task.result()
         except MlyardError as error:
-            raise MlyardError(f"Image {self._name_and_tag} cannot be built: {error}") from None
-        pulumi.log.info(f"built and pushed in {time.monotonic() - started:.0f} s", self)
+            raise MlyardError(f"Image {self._name_and_tag} cannot be {done}: {error}") from None
+        pulumi.log.info(f"{done} and pushed in {time.monotonic() - started:.0f} s", self)
 
     def _is_pushed(self) -> bool:
         with self._registry.reached() as (address, login):
             return crane.exists(f"{address}/{self._name_and_tag}", login)
+
+    def _copy(self, promoted: Promoted) -> None:
+        source = Repository(self._stack.root).stack(promoted.stack)
+        # Each side has its own login, so the image goes through a folder. That format keeps its digest.
+        with tempfile.TemporaryDirectory(dir=engine.work_folder(self._stack)) as scratch:
+            program, layout = catalog.CRANE.program, Path(scratch, "image")
+            with registries.of_another(source) as (address, login):
+                process.run(program, "pull", "--format=oci", f"{address}/{self._name_and_tag}", layout, env=login)
+            # Registries expire images that have no tag.
+            tagged = f"{self._context.name}:promoted-{promoted.digest.partition(':')[2][:16]}"
+            with self._registry.reached() as (address, login):
+                process.run(program, "push", layout, f"{address}/{tagged}", env=login)
+        if not self._is_pushed():
+            raise MlyardError("the registry gave it another digest")
 
     def _build_and_push(self) -> None:
         settings, docker = self._stack.settings.images, os.environ.get("MLYARD_DOCKER", "docker")

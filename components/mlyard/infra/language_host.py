@@ -62,6 +62,9 @@ def main(runner: str, engine: str) -> None:
     while os.getppid() == parent:
         server.wait_for_termination(timeout=1)
     server.stop(None).wait()
+    if os.getpgrp() == os.getpid():
+        # The engine was killed. The program's builds and port forwards are in the group that it gave this host.
+        os.killpg(0, signal.SIGKILL)
 
 
 if __name__ == "__main__":

@@ -8,15 +8,25 @@ from mlyard.errors import MlyardError
 
 def run() -> None:
     startup.collect_garbage_rarely()
-    from mlyard.infra import components, engine
+    from mlyard.cluster.api import Api
+    from mlyard.infra import commits, components, engine
     from mlyard.repo import Repository
 
     try:
         engine.check_shell(pulumi.get_stack())
         stack = Repository.current().resolve(pulumi.get_stack())
+        # This says what to do if the shell is not set up for the sandbox, where connecting would only fail.
+        engine.as_deployed(stack)
+        api = Api(stack.context)
+        if not pulumi.runtime.is_dry_run():
+            commits.check(api, stack)
     except MlyardError as error:
         raise pulumi.RunError(str(error)) from None
-    site = components.Site(stack)
+    site = components.Site(stack, api=api)
     components.deploy(site)
+    if not pulumi.runtime.is_dry_run():
+        commit = commits.describe(stack)
+        everything = pulumi.Output.all(site.applied, *(each.applied for each in site.components.values()))
+        everything.apply(lambda _: commits.note(api, stack, commit))
     pulumi.export("namespace", site.namespace)
     pulumi.export("registry", site.registry.address)

@@ -2,34 +2,21 @@
 
 import base64
 import contextlib
-import dataclasses
 import functools
-import json
 import secrets
-import tempfile
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 
 import bcrypt
 import pulumi
 
-from mlyard.cluster import kubectl, rollouts
+from mlyard.cluster import registries, rollouts
+from mlyard.cluster.registries import Login
 from mlyard.infra.component import Component, Ready, Target
 from mlyard.render import images, registry
 
 _USER = "mlyard"
 # The registry checks the hash on every request. A low cost is safe for 192 random bits.
 _BCRYPT_ROUNDS = 4
-
-
-@dataclasses.dataclass(frozen=True)
-class Login:
-    username: str
-    password: str = dataclasses.field(repr=False)
-
-    def docker_config(self, address: str) -> str:
-        auth = encoded(f"{self.username}:{self.password}")
-        return json.dumps({"auths": {address.partition("/")[0]: {"auth": auth}}})
 
 
 class Registry(Component):
@@ -58,18 +45,8 @@ class Registry(Component):
         self._declare(target, objects, [after], data)
         self._finish(functools.partial(target.waiter.until_ready, rollouts.workloads(objects)), address=self.address)
 
-    @contextlib.contextmanager
-    def reached(self) -> Iterator[tuple[str, dict[str, str]]]:
-        """Yield an address at which this machine reaches the registry, and the variables that log crane in."""
-        with contextlib.ExitStack() as opened:
-            address, variables = self.address, {}
-            if not self._stack.settings.registry.url:
-                forward = kubectl.port_forward(self._stack, f"service/{registry.NAME}", registry.PORT)
-                address = f"127.0.0.1:{opened.enter_context(forward).port}"
-            if self.login:
-                variables["DOCKER_CONFIG"] = opened.enter_context(tempfile.TemporaryDirectory())
-                Path(variables["DOCKER_CONFIG"], "config.json").write_text(self.login.docker_config(address))
-            yield address, variables
+    def reached(self) -> contextlib.AbstractContextManager[registries.Way]:
+        return registries.reached(self._stack, self.login)
 
 
 def encoded(text: str) -> str:

@@ -7,11 +7,13 @@ import pulumi
 from mlyard import render
 from mlyard.cluster.api import Api
 from mlyard.errors import MlyardError
-from mlyard.infra import engine, guards, mirror
+from mlyard.impact import outlines
+from mlyard.infra import engine, guards, mirror, recovery
 from mlyard.infra.component import Component, Ready, Target
-from mlyard.infra.image import Image
+from mlyard.infra.image import Image, Promoted
 from mlyard.infra.platform import Platform
 from mlyard.infra.registry import Registry, encoded
+from mlyard.infra.state import State
 from mlyard.infra.waiting import Waiter
 from mlyard.render import base, images
 from mlyard.repo import ResolvedStack
@@ -30,15 +32,25 @@ class Site(Component):
     """The component of each spec that has been made so far."""
 
     def __init__(
-        self, stack: ResolvedStack, opts: pulumi.ResourceOptions | None = None, *, api: Api | None = None
+        self,
+        stack: ResolvedStack,
+        opts: pulumi.ResourceOptions | None = None,
+        *,
+        api: Api | None = None,
+        state: State | None = None,
     ) -> None:
         try:
             stack = engine.as_deployed(stack)
             api = api or Api(stack.context)
             held = _secrets_held_by_pulumi(stack)
-            self.change = guards.check(api, stack, render.objects(stack))
+            state = state or State.read(stack, full_name=_full_name())
+            self.change = guards.check(api, stack, render.objects(stack), state)
+            if recovery.misrecorded(self.change):
+                pulumi.log.warn("The state and the cluster disagree. `mlyard up` mends that, and so does `--refresh`.")
             if not pulumi.runtime.is_dry_run():
                 mirror.fill(stack)
+                for done in recovery.sweep(api, self.change):
+                    pulumi.log.info(done)
         except MlyardError as error:
             raise pulumi.RunError(str(error)) from None
 
@@ -56,11 +68,12 @@ class Site(Component):
             self.platform = Platform(self.target, foundation.ready, self.controller_image(), self._below)
         self._finish(None, *self.basics, *([self.platform.ready] if self.platform else []), namespace=self.namespace)
 
-    def image(self, context: BuildContext) -> Image:
+    def image(self, context: BuildContext, promoted: Promoted | None = None) -> Image:
         """Return the image of a build context. Specs that share a context share the image."""
-        reference = images.built(self.target.stack, context)
+        stack = self.target.stack
+        reference = images.promoted(stack, context, promoted.digest) if promoted else images.built(stack, context)
         if reference not in self._images:
-            self._images[reference] = Image(self.target.stack, context, self.registry, self._below)
+            self._images[reference] = Image(stack, context, self.registry, self._below, promoted=promoted)
         return self._images[reference]
 
     def controller_image(self) -> list[Ready]:
@@ -86,7 +99,11 @@ class _Namespaces(Component):
     def __init__(self, target: Target, secrets: dict[str, dict[str, str]], opts: pulumi.ResourceOptions) -> None:
         super().__init__("Namespaces", "namespaces", opts)
         self._declare(target, base.objects(target.stack), [], secrets)
-        self._finish()
+        self._finish(**self._once_applied("", outlines.of_settings(target.stack)))
+
+
+def _full_name() -> str:
+    return f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}"
 
 
 def _secrets_held_by_pulumi(stack: ResolvedStack) -> dict[str, str]:

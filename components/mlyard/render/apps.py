@@ -2,7 +2,7 @@
 
 from mlyard import spec
 from mlyard.render import pods
-from mlyard.render.metadata import Owner, present
+from mlyard.render.metadata import Owner, present, secret_versions
 from mlyard.repo import ResolvedSpec, ResolvedStack
 from mlyard.spec import resources
 from mlyard.spec.resources import Object
@@ -14,7 +14,7 @@ _SECONDS_WITHOUT_A_CRASH = 5
 def objects(stack: ResolvedStack, resolved: ResolvedSpec) -> list[Object]:
     app = resolved.spec
     assert isinstance(app, spec.App)
-    owner = Owner(stack, app)
+    owner = Owner(stack, resolved)
     made = []
     for role, (service_name, service) in zip(app.roles, app.services.items(), strict=True):
         name = f"{app.name}-{service_name}"
@@ -25,7 +25,8 @@ def objects(stack: ResolvedStack, resolved: ResolvedSpec) -> list[Object]:
             ports=[{"name": port, "containerPort": number} for port, number in service.ports.items()],
             readinessProbe=_probe(service),
         )
-        additions = {"metadata": {"labels": owner.labels | selector}, "spec": {"containers": [main]}}
+        metadata = present(labels=owner.labels | selector, annotations=secret_versions(stack, service.secrets))
+        additions = {"metadata": metadata, "spec": {"containers": [main]}}
         deployment = present(
             replicas=service.replicas,
             selector={"matchLabels": selector},

@@ -1,6 +1,6 @@
 """What every stack has whatever its specs: namespaces, secrets and service accounts."""
 
-from mlyard.render.metadata import Owner, protection
+from mlyard.render.metadata import Owner, protection, secret_versions
 from mlyard.repo import Stack
 from mlyard.spec import resources
 from mlyard.spec.resources import Object
@@ -15,7 +15,11 @@ def objects(stack: Stack) -> list[Object]:
         # Device plugins mount the kubelet's folder, which only this Pod Security level allows.
         level = {"pod-security.kubernetes.io/enforce": "privileged"}
         made.append(owner.make("v1", "Namespace", resources.SYSTEM_NAMESPACE, labels=level, cluster_wide=True))
-    made += [owner.make("v1", "Secret", name, type="Opaque") for name, each in settings.secrets.items() if each.secure]
+    made += [
+        owner.make("v1", "Secret", name, annotations=secret_versions(stack, [name]), type="Opaque")
+        for name, secret in settings.secrets.items()
+        if secret.secure
+    ]
     made += [
         owner.make("v1", "ServiceAccount", name, annotations=account.annotations)
         for name, account in settings.service_accounts.items()

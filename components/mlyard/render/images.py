@@ -1,10 +1,12 @@
 """The references by which a stack's pods pull their images."""
 
+import functools
 from pathlib import Path
 
-from mlyard.repo import ResolvedStack, Stack
+from mlyard.repo import ResolvedSpec, ResolvedStack, Stack
 from mlyard.repo.builds import DOCKERFILE, BuildContext
 from mlyard.spec import images
+from mlyard.spec.kinds import Role
 from mlyard.spec.resources import Object
 
 PULL_SECRET = "mlyard-pull"
@@ -22,6 +24,29 @@ _CONTROLLER_SOURCES = (
 
 def built(stack: Stack, context: BuildContext) -> str:
     return f"{stack.settings.registry.address}/{context.name}:{context.tag(stack.settings.images.platform)}"
+
+
+def promoted(stack: Stack, context: BuildContext, digest: str) -> str:
+    """No tag goes with the digest: the stack may have built other bytes under the context's own."""
+    return f"{stack.settings.registry.address}/{context.name}@{digest}"
+
+
+def promoted_digest(resolved: ResolvedSpec, role: Role) -> str | None:
+    return resolved.pin.digests.get(role.name) if resolved.pin else None
+
+
+def of_role(stack: Stack, resolved: ResolvedSpec, role: Role) -> str:
+    if public := _public(resolved, role):
+        return pulled(stack, public)
+    context, digest = resolved.builds[role.path], promoted_digest(resolved, role)
+    return promoted(stack, context, digest) if digest else built(stack, context)
+
+
+def _public(resolved: ResolvedSpec, role: Role) -> str | None:
+    image, digest = role.container.image, promoted_digest(resolved, role)
+    if not isinstance(image, str):
+        return None
+    return f"{image.partition('@')[0]}@{digest}" if digest else image
 
 
 def pulled(stack: Stack, reference: str) -> str:
@@ -46,6 +71,7 @@ def pull_secrets(stack: Stack, reference: str) -> list[Object]:
     return [{"name": PULL_SECRET}] if has_pull_secret(stack) and is_in_own_registry(stack, reference) else []
 
 
+@functools.cache
 def controller_context() -> BuildContext:
     files = {name: _PACKAGE / "controller" / name for name in (DOCKERFILE, "requirements.txt")}
     sources = (file for pattern in _CONTROLLER_SOURCES for file in _PACKAGE.glob(pattern))
@@ -62,12 +88,12 @@ def controller(stack: Stack) -> str:
 def to_mirror(stack: ResolvedStack) -> dict[str, str]:
     """Return the public images that the stack's pods pull from its mirror, each with its place there."""
     settings = stack.settings
-    public = [role.container.image for each in stack.specs.values() for role in each.spec.roles]
+    public = [_public(each, role) for each in stack.specs.values() for role in each.spec.roles]
     if not settings.registry.url:
         public.append(images.REGISTRY)
     if settings.cluster.platform:
         public += [images.JOBSET, *filter(None, [settings.images.controller])]
         if settings.cluster.gpus == "nvidia" and any(pool.gpu for pool in stack.pools.values()):
             public.append(images.NVIDIA_DEVICE_PLUGIN)
-    places = {each: pulled(stack, each) for each in public if isinstance(each, str)}
+    places = {each: pulled(stack, each) for each in public if each}
     return {old: new for old, new in places.items() if old != new and not images.replacement(old, settings.images)}

@@ -6,7 +6,7 @@ import importlib.resources
 
 from mlyard import spec
 from mlyard.render import pods
-from mlyard.render.metadata import Owner
+from mlyard.render.metadata import Owner, protection
 from mlyard.repo import ResolvedSpec, ResolvedStack
 from mlyard.spec import resources
 from mlyard.spec.resources import Object
@@ -20,7 +20,7 @@ def objects(stack: ResolvedStack, resolved: ResolvedSpec) -> list[Object]:
     job, run_id = resolved.spec, resolved.run_id
     assert isinstance(job, spec.TensorFlowJob)
     assert run_id
-    owner = Owner(stack, job)
+    owner = Owner(stack, resolved)
     files = {"launch.py": _launcher(), **{f"program/{name}": content for name, content in resolved.files.items()}}
     # A ConfigMap's keys cannot hold folders, so files are numbered, and the pod's volume gives them their paths.
     keys = {path: f"file-{number}" for number, path in enumerate(files)}
@@ -31,7 +31,7 @@ def objects(stack: ResolvedStack, resolved: ResolvedSpec) -> list[Object]:
         "files": {keys[path]: base64.b64encode(content).decode() for path, content in files.items()},
         "template": _job_set(job, pods.template(stack, resolved, job.roles[0], additions)),
     }
-    return [owner.make(resources.API_VERSION, "Submission", job.name, spec=body)]
+    return [owner.make(resources.API_VERSION, "Submission", job.name, annotations=protection(job.protect), spec=body)]
 
 
 @functools.cache

@@ -1,10 +1,9 @@
 """Names, labels and annotations of rendered objects."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from mlyard import spec
-from mlyard.repo import Stack
+from mlyard.repo import ResolvedSpec, Stack, builds
 from mlyard.spec import resources
 from mlyard.spec.resources import Object
 
@@ -12,15 +11,16 @@ from mlyard.spec.resources import Object
 class Owner:
     """Makes the objects of one spec, or of one part of the platform."""
 
-    def __init__(self, stack: Stack, of: spec.Spec | str, namespace: str | None = None) -> None:
+    def __init__(self, stack: Stack, of: ResolvedSpec | str, namespace: str | None = None) -> None:
         self._namespace = namespace or stack.namespace
-        self.labels = stack.labels | {resources.NAME: of if isinstance(of, str) else of.name}
+        self.labels = stack.labels | {resources.NAME: of if isinstance(of, str) else of.spec.name}
         self._annotations: dict[str, str] = {}
-        if isinstance(of, spec.Spec):
-            self.labels[resources.KIND] = of.kind
+        if isinstance(of, ResolvedSpec):
+            self.labels[resources.KIND] = of.spec.kind
             # These stay on the objects themselves: in a pod template, a change would restart pods.
-            described = of.model_dump(include={"version", "description", "team"}, exclude_none=True)
+            described = of.spec.model_dump(include={"version", "description", "team"}, exclude_none=True)
             self._annotations = {f"{resources.GROUP}/{key}": value for key, value in described.items()}
+            self._annotations |= {resources.PIN: of.pin.commit} if of.pin else {}
 
     def make(
         self,
@@ -47,6 +47,16 @@ def present(**fields: Any) -> Object:
     return {key: value for key, value in fields.items() if value not in (None, [], {})}
 
 
+def fingerprint(obj: Object) -> str:
+    return builds.digest_of(obj)[:16]
+
+
+def secret_versions(stack: Stack, names: Iterable[str]) -> dict[str, str]:
+    """Return an annotation that changes with these secrets. It hashes their ciphertexts, so it tells nothing."""
+    held = {name: text for name in names if (text := stack.settings.secrets[name].secure)}
+    return {resources.SECRETS: fingerprint(held)} if held else {}
+
+
 def protection(protect: bool) -> dict[str, str]:
-    """Return the annotation by which guards, and Pulumi's `protect`, know an object that holds data."""
+    """Return the annotation by which guards, and Pulumi's `protect`, know an object that must not go."""
     return {resources.PROTECT: str(protect).lower()}

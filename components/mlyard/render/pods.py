@@ -29,10 +29,7 @@ def template(stack: ResolvedStack, resolved: ResolvedSpec, role: Role, additions
     container, cluster = role.container, stack.settings.cluster
     pool = next(iter(stack.pools_for(role)), None)
     gpus = role.resources.gpus if pool else 0
-    if isinstance(container.image, str):
-        image = images.pulled(stack, container.image)
-    else:
-        image = images.built(stack, resolved.builds[role.path])
+    image = images.of_role(stack, resolved, role)
     amounts = present(cpu=role.resources.cpu, memory=role.resources.memory)
     mounts, volumes = _storage(stack, container, shared_memory=bool(gpus) or bool(resolved.run_id))
     main = present(

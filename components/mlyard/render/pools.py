@@ -17,7 +17,7 @@ def objects(stack: ResolvedStack, resolved: ResolvedSpec) -> list[Object]:
     pool = stack.pools.get(resolved.spec.name)
     if pool is None or not stack.settings.cluster.platform:
         return []
-    owner = Owner(stack, pool, resources.SYSTEM_NAMESPACE)
+    owner = Owner(stack, resolved, resources.SYSTEM_NAMESPACE)
     name = f"mlyard-pool-{pool.name}"
     record = {
         "selector": pods.node_selector(pool),

@@ -3,7 +3,7 @@
 import json
 
 from mlyard.render import images, pods, volumes
-from mlyard.render.metadata import Owner, present
+from mlyard.render.metadata import Owner, present, secret_versions
 from mlyard.repo import Stack
 from mlyard.spec import resources
 from mlyard.spec.images import REGISTRY
@@ -25,8 +25,10 @@ _CONFIG = {
 
 def objects(stack: Stack) -> list[Object]:
     namespaces = [stack.namespace, *([resources.SYSTEM_NAMESPACE] if stack.settings.cluster.platform else [])]
+    password = stack.settings.registry.password
+    versions = secret_versions(stack, [password.secret] if password else [])
     pull_secrets = [
-        Owner(stack, NAME, namespace).make("v1", "Secret", images.PULL_SECRET, **_NO_LOGINS)
+        Owner(stack, NAME, namespace).make("v1", "Secret", images.PULL_SECRET, annotations=versions, **_NO_LOGINS)
         for namespace in namespaces
         if images.has_pull_secret(stack)
     ]

@@ -4,6 +4,7 @@ from mlyard import spec
 from mlyard.render.metadata import Owner, present, protection
 from mlyard.repo import ResolvedSpec, ResolvedStack
 from mlyard.spec.resources import Object
+from mlyard.spec.values import size_in_bytes
 
 
 def objects(stack: ResolvedStack, resolved: ResolvedSpec) -> list[Object]:
@@ -12,8 +13,23 @@ def objects(stack: ResolvedStack, resolved: ResolvedSpec) -> list[Object]:
     cluster = stack.settings.cluster
     across_nodes = volume.shared and not cluster.single_node
     storage_class = volume.storage_class or (cluster.shared_storage_class if across_nodes else None)
-    owner = Owner(stack, volume)
+    owner = Owner(stack, resolved)
     return [claim(owner, volume.name, volume.size, storage_class, protect=volume.protect, shared=across_nodes)]
+
+
+def fixed_field_changed(old: Object, new: Object) -> str | None:
+    """Return what differs between two claims that Kubernetes cannot change, so that the volume must be replaced."""
+    if old["spec"]["accessModes"] != new["spec"]["accessModes"]:
+        return "sharing"
+    return None if old["spec"].get("storageClassName") == new["spec"].get("storageClassName") else "storage class"
+
+
+def shrinks(old: Object, new: Object) -> bool:
+    return size_in_bytes(size(new)) < size_in_bytes(size(old))
+
+
+def size(claim: Object) -> str:
+    return str(claim["spec"]["resources"]["requests"]["storage"])
 
 
 def claim(owner: Owner, name: str, size: str, storage_class: str | None, *, protect: bool, shared: bool) -> Object:

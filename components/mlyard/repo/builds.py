@@ -21,11 +21,13 @@ class BuildContext:
     files: Mapping[str, Path]
     args: Mapping[str, str]
     digest: str
+    files_digest: str
+    """The same without the arguments."""
 
     @classmethod
     def of(cls, name: str, files: Mapping[str, Path], args: Mapping[str, str]) -> "BuildContext":
         content = {"files": {path: _fingerprint(file) for path, file in files.items()}, "args": dict(args)}
-        return cls(name, files, args, digest_of(content))
+        return cls(name, files, args, digest_of(content), digest_of(content["files"]))
 
     def tag(self, platform: str) -> str:
         return digest_of([self.digest, platform])[:16]

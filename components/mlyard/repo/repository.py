@@ -3,12 +3,12 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from mlyard import spec
 from mlyard.errors import MlyardError
-from mlyard.repo import documents, spec_files, stack_files
+from mlyard.repo import documents, git, spec_files, stack_files
 from mlyard.repo.documents import Document
 from mlyard.repo.problems import InvalidError, Position, Problem, has_errors, suggestion
 from mlyard.repo.resolved import ResolvedStack, Stack
@@ -19,8 +19,13 @@ PROJECT_FILES = ("Pulumi.yaml", "Pulumi.yml")
 
 
 class Repository:
-    def __init__(self, root: Path) -> None:
+    def __init__(
+        self, root: Path, drafts: Mapping[Path, bytes] | None = None, history: git.History | None = None
+    ) -> None:
+        """`drafts` stand in for spec files and stack files, so that an edit is checked before it is written."""
         self.root = root.resolve()
+        self.history = history or git.History(self.root)
+        self.drafts = drafts or {}
         file = _project_file(self.root)
         if file is None:
             raise MlyardError(f"{root} has no Pulumi.yaml. Make a repository there with `mlyard init`.")
@@ -46,6 +51,11 @@ class Repository:
             return repository
         raise MlyardError("This folder is not in an mlyard repository. Go to one, or make one with `mlyard init DIR`.")
 
+    def at(self, commit: str) -> "Repository | None":
+        """Return the repository as it was at a commit, or None if it was not there yet."""
+        root = self.history.revision(commit).root
+        return Repository(root, history=self.history) if _project_file(root) else None
+
     @property
     def stack_names(self) -> list[str]:
         files = self._stack_folder.glob(f"Pulumi.*{self._suffix}")
@@ -56,7 +66,7 @@ class Repository:
 
     @functools.cached_property
     def contents(self) -> spec_files.Contents:
-        return spec_files.read_repository(self.root)
+        return spec_files.read_repository(self.root, self.drafts)
 
     def reads(self, file: Path) -> bool:
         """Whether the file is the project file, a stack file or a spec file of this repository."""
@@ -72,19 +82,30 @@ class Repository:
             raise InvalidError(problems)
         return Stack(self.project, name, self.root, file.settings)
 
+    def written_setting(self, stack: str, key: str) -> Mapping[str, object]:
+        """Return a setting as the stack file has it, without defaults."""
+        path = self.stack_path(stack)
+        file = stack_files.read_mapping(path, path.name, []) if path.exists() else None
+        return ((file and file.data.get("config")) or {}).get(stack_files.PREFIX + key) or {}
+
     def resolve(self, name: str) -> ResolvedStack:
         """Return the stack, or raise InvalidError with all that is wrong in it."""
+        return _valid(*self.resolve_partly(name))
+
+    def resolve_partly(self, name: str) -> tuple[ResolvedStack | None, list[Problem]]:
+        """Return the stack with those of its specs that are valid, or None if its settings are not, and why."""
         problems = list(self.contents.problems)
         file = self._stack_file(name, problems)
-        return _valid(self._resolver.resolve(file, problems) if file else None, problems)
+        return self._resolver.resolve(file, problems) if file else None, problems
 
     def problems(self, stacks: Sequence[str] = ()) -> list[Problem]:
         """Return all problems of these stacks, or of every stack and of the specs that none includes."""
         problems = list(self.contents.problems)
         covered: set[Position] = set()
         for name in stacks or self.stack_names:
-            file = self._stack_file(name, problems)
-            if stack := file and self._resolver.resolve(file, problems):
+            stack, found = self.resolve_partly(name)
+            problems += found
+            if stack:
                 covered |= {resolved.document.start for resolved in stack.specs.values()}
         if not stacks:
             faulty = {problem.file for problem in problems if problem.severity == "error"}
@@ -95,13 +116,17 @@ class Repository:
 
     @functools.cached_property
     def _resolver(self) -> Resolver:
-        return Resolver(self.project, self.root, self.contents)
+        return Resolver(self.project, self.root, self.contents, self.history)
 
     def _stack_file(self, name: str, problems: list[Problem]) -> stack_files.StackFile | None:
         if name not in self.stack_names:
             missing = self.stack_path(name).relative_to(self.root)
             raise MlyardError(f"There is no stack {name!r} ({missing}); {suggestion(name, self.stack_names)}")
-        return stack_files.read(name, self.stack_path(name), self.root, problems)
+        path = self.stack_path(name)
+        file = stack_files.read(name, path, self.root, problems, self.drafts.get(path))
+        if file and file.settings:
+            problems += stack_files.unknown_stacks(file, file.settings, self.stack_names)
+        return file
 
 
 def problems_in(paths: Sequence[Path], stacks: Sequence[str] = ()) -> list[Problem]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from mlyard import spec
 from mlyard.repo.builds import BuildContext
 from mlyard.repo.documents import Document
+from mlyard.repo.pins import Pinned
 from mlyard.repo.problems import Problem
 from mlyard.spec import resources
 from mlyard.spec.kinds import Role
@@ -22,6 +23,7 @@ class ResolvedSpec:
     """The image to build for each role that has one, by the role's path."""
     files: Mapping[str, bytes]
     run_id: str | None
+    pin: Pinned | None = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from mlyard import spec
-from mlyard.repo import builds, checks, documents, programs, validation
+from mlyard.repo import builds, checks, documents, git, pins, programs, validation
 from mlyard.repo.problems import Problem, suggestion
 from mlyard.repo.references import References
 from mlyard.repo.resolved import ResolvedSpec, ResolvedStack
@@ -17,10 +17,11 @@ from mlyard.repo.stack_files import StackFile
 class Resolver:
     """Resolves stacks from one reading of the spec files, hashing each build context once."""
 
-    def __init__(self, project: str, root: Path, contents: Contents) -> None:
+    def __init__(self, project: str, root: Path, contents: Contents, history: git.History | None = None) -> None:
         self._project = project
         self._root = root
         self._contents = contents
+        self._pins = pins.Pins(history or git.History(root))
         self._contexts: dict[tuple[Path, frozenset[tuple[str, str]]], builds.BuildContext] = {}
 
     def resolve(self, file: StackFile, problems: list[Problem], *, standalone: bool = False) -> ResolvedStack | None:
@@ -28,9 +29,11 @@ class Resolver:
 
         `standalone` is for files outside a repository, whose references may point at specs that are not given.
         """
-        entries = self._contents.entries
-        included = self._included(file, problems)
-        overrides = self._overrides(file, problems)
+        pinned = self._pins.entries(file, problems)
+        present = {entry.name for entry in self._contents.entries}
+        entries = [*self._contents.entries, *(entry for name, entry in pinned.items() if name not in present)]
+        included = [pinned.get(entry.name, entry) for entry in self._included(file, entries, problems)]
+        overrides = self._overrides(file, present | pinned.keys(), problems)
         names: dict[str, Collection[str]] = {}
         if not standalone:
             names = {"secret": file.section("secrets"), "serviceAccount": file.section("serviceAccounts")}
@@ -50,8 +53,12 @@ class Resolver:
             if entry.name in overrides:
                 data = documents.merged(document.data, overrides[entry.name], file.document.start)
                 document = dataclasses.replace(document, data=data)
-            references = References(file.name, self._root, entry.folder, names, everything)
+            root = entry.revision.root if entry.revision else self._root
+            references = References(file.name, root, entry.folder, names, everything)
             if resolved := self._resolve_spec(entry, document, references, problems):
+                if entry.revision:
+                    pin = pins.pinned(file, resolved.spec, resolved.builds, entry.revision, problems)
+                    resolved = dataclasses.replace(resolved, pin=pin)
                 specs.setdefault(entry.name, resolved)
         if file.settings is None:
             return None
@@ -63,8 +70,7 @@ class Resolver:
                 problems += check(stack)
         return stack
 
-    def _included(self, file: StackFile, problems: list[Problem]) -> list[Entry]:
-        entries = self._contents.entries
+    def _included(self, file: StackFile, entries: list[Entry], problems: list[Problem]) -> list[Entry]:
         patterns = file.document.data.get("include")
         if not isinstance(patterns, list) or not patterns or not all(isinstance(each, str) for each in patterns):
             return entries
@@ -78,8 +84,7 @@ class Resolver:
             chosen = chosen - matches if pattern.startswith("!") else chosen | matches
         return [entries[number] for number in sorted(chosen)]
 
-    def _overrides(self, file: StackFile, problems: list[Problem]) -> dict[str, object]:
-        names = {entry.name for entry in self._contents.entries}
+    def _overrides(self, file: StackFile, names: set[str], problems: list[Problem]) -> dict[str, object]:
         usable: dict[str, object] = {}
         for name, override in file.section("overrides").items():
             if name not in names and self._contents.complete:
@@ -106,7 +111,7 @@ class Resolver:
                     contexts[role.path] = self._context(entry.folder, image)
             if isinstance(model, spec.TensorFlowJob):
                 field = ("program",)
-                files = programs.collect(model, entry.folder, self._root)
+                files = programs.collect(model, entry.folder, references.root)
                 run_id = programs.run_id(model, files, contexts.get(("workers",)))
         except ValueError as error:
             problems.append(document.problem(field, str(error)))
@@ -122,10 +127,10 @@ class Resolver:
 
 
 def _matches(entry: Entry, glob: str) -> bool:
-    path = entry.document.start.file
+    path = entry.file
     return fnmatch.fnmatchcase(entry.name, glob) or any(fnmatch.fnmatchcase(path, each) for each in (glob, f"{glob}/*"))
 
 
 def _names_and_paths(entries: Iterable[Entry]) -> set[str]:
-    files = {entry.document.start.file: entry.name for entry in entries}
+    files = {entry.file: entry.name for entry in entries}
     return {*files, *files.values(), *(file.rpartition("/")[0] for file in files)}

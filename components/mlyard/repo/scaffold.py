@@ -1,18 +1,16 @@
 """Writing a new repository, and new specs in one."""
 
-import io
 import json
 import re
 import shutil
 import subprocess
 from pathlib import Path
-from typing import Any
 
 import pydantic
 
 from mlyard import spec
 from mlyard.errors import MlyardError
-from mlyard.repo import documents, spec_files
+from mlyard.repo import edits, spec_files, workflows
 from mlyard.repo.problems import suggestion
 from mlyard.repo.repository import PROJECT_FILES, Repository
 from mlyard.spec import schema
@@ -42,34 +40,35 @@ def init(folder: Path, *, examples: bool) -> list[Path]:
     written = _write(folder, {name: content for name, content in files.items() if not (folder / name).exists()})
     if shutil.which("git") and not any((each / ".git").exists() for each in (folder, *folder.resolve().parents)):
         subprocess.run(["git", "init", "--quiet", "--initial-branch=main", folder], check=False)
+    repository = Repository(folder)
+    if repository.history.top() in (None, repository.root):
+        texts = workflows.files(repository)
+        written += _write(folder, {name: text.encode() for name, text in texts.items() if not (folder / name).exists()})
     return written + write_schemas(folder)
+
+
+def has_stock_program(root: Path) -> bool:
+    """Whether the Pulumi program is the one that `init` writes, and so makes nothing but mlyard's resources."""
+    program = root / "__main__.py"
+    return program.exists() and program.read_bytes().split() == _filled("init", "")["__main__.py"].split()
 
 
 def point_local_at(folder: Path, context: str, platform: str) -> Path:
     """Make `local` run on a one-node cluster with no GPU, keeping the rest of its file."""
-    import ruamel.yaml
-
     repository = Repository(folder)
-    file = repository.stack_path(LOCAL_STACK)
-    editor = ruamel.yaml.YAML()
-    editor.preserve_quotes = True
-    text = ""
+    file, draft = repository.stack_path(LOCAL_STACK), edits.Draft(repository)
     if file.exists():
         repository.stack(LOCAL_STACK)
-        text = documents.decode(file.read_bytes())
-    document = editor.load(text) or editor.load(f"{text}\nconfig: {{}}")
-    config = _section(document, "config")
-    cluster, images = _section(config, "mlyard:cluster"), _section(config, "mlyard:images")
-    # Removing the key would take the comments below it along.
-    cluster.update({"sandbox": False, "context": context})
-    for section, defaults in (
-        (cluster, {"gpus": "none", "singleNode": True}),
-        (images, {"builder": "docker", "platform": platform}),
-    ):
-        section.update({key: value for key, value in defaults.items() if key not in section})
-    edited = io.BytesIO()
-    editor.dump(document, edited)
-    _write(file.parent, {file.name: edited.getvalue()})
+    draft.set_setting(LOCAL_STACK, ["cluster", "context"], json.dumps(context))
+    draft.set_setting(LOCAL_STACK, ["cluster", "sandbox"], None)
+    defaults = {
+        "cluster": {"gpus": "none", "singleNode": "true"},
+        "images": {"builder": "docker", "platform": platform},
+    }
+    for section, values in defaults.items():
+        for key in [key for key in values if key not in repository.written_setting(LOCAL_STACK, section)]:
+            draft.set_setting(LOCAL_STACK, [section, key], values[key])
+    draft.write()
     return folder / file.relative_to(repository.root)
 
 
@@ -100,12 +99,6 @@ def write_schemas(root: Path) -> list[Path]:
     return _write(
         root, {n: new for n, new in files.items() if not (root / n).exists() or (root / n).read_bytes() != new}
     )
-
-
-def _section(parent: Any, key: str) -> Any:
-    if not parent.get(key):
-        parent[key] = {}
-    return parent[key]
 
 
 def _filled(template: str, name: str) -> dict[str, bytes]:

@@ -3,11 +3,11 @@
 import dataclasses
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from mlyard import spec
-from mlyard.repo import documents
+from mlyard.repo import documents, git
 from mlyard.repo.problems import Problem, closest, suggestion
 
 SPEC_FOLDERS = ("apps", "experiments", "gpu")
@@ -23,6 +23,14 @@ class Entry:
     name: str
     folder: Path
     document: documents.Document
+    revision: git.Revision | None = None
+    """Where it was taken from, if a stack pins it."""
+
+    @property
+    def file(self) -> str:
+        """Its path in the repository. Positions in a pinned spec start with the commit, as in `git show`."""
+        label = self.document.start.file
+        return label.partition(":")[2] if self.revision else label
 
 
 @dataclasses.dataclass
@@ -33,9 +41,9 @@ class Contents:
     complete: bool = True
     """False if something could not be read, which might hold the spec that a reference names."""
 
-    def add(self, path: Path, label: str, *, only_if_spec: bool = False) -> None:
+    def add(self, path: Path, label: str, raw: bytes | None = None, *, only_if_spec: bool = False) -> None:
         try:
-            raw = documents.read_bytes(path)
+            raw = raw or documents.read_bytes(path)
         except OSError as error:
             self.problems.append(Problem(label, 1, "", f"cannot be read: {error.strerror}"))
             self.complete = False
@@ -73,13 +81,14 @@ def looks_like_a_spec(raw: bytes) -> bool:
     return bool(_LOOKS_LIKE_A_SPEC.search(documents.decode(raw, "replace")))
 
 
-def read_repository(root: Path) -> Contents:
+def read_repository(root: Path, drafts: Mapping[Path, bytes], prefix: str = "") -> Contents:
     """Read the spec folders. Deeper YAML that does not look like a spec is some program's own data."""
     contents = Contents()
     for top in SPEC_FOLDERS:
         for path in yaml_files(root / top):
             label = str(path).removeprefix(f"{root}/")
-            contents.add(path, label, only_if_spec=label.count("/") > 1 and path.stem != "app")
+            is_deep = label.count("/") > 1 and path.stem != "app"
+            contents.add(path, prefix + label, drafts.get(path), only_if_spec=is_deep)
     return contents
 
 

@@ -2,14 +2,14 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 from mlyard import spec
 from mlyard.repo import documents, validation
 from mlyard.repo.documents import Document, Mapping
-from mlyard.repo.problems import Position, Problem, closest
+from mlyard.repo.problems import Position, Problem, closest, suggestion
 from mlyard.repo.references import References
 from mlyard.spec.settings import LOCAL_STACK, SANDBOX_SHARED_CLASS
 from mlyard.spec.values import Unquoted
@@ -40,10 +40,10 @@ class StackFile:
         return value if isinstance(value, dict) else {}
 
 
-def read_mapping(path: Path, label: str, problems: list[Problem]) -> Document | None:
+def read_mapping(path: Path, label: str, problems: list[Problem], raw: bytes | None = None) -> Document | None:
     """Read a file that holds one mapping, or nothing."""
     try:
-        parsed = documents.parse(documents.read_bytes(path), label, problems)
+        parsed = documents.parse(raw or documents.read_bytes(path), label, problems)
     except OSError as error:
         problems.append(Problem(label, 1, "", f"cannot be read: {error.strerror}"))
         return None
@@ -53,8 +53,8 @@ def read_mapping(path: Path, label: str, problems: list[Problem]) -> Document | 
     return None if parsed is None else next(iter(parsed), Document(Mapping(), Position(label, 1)))
 
 
-def read(name: str, path: Path, root: Path, problems: list[Problem]) -> StackFile | None:
-    file = read_mapping(path, path.relative_to(root).as_posix(), problems)
+def read(name: str, path: Path, root: Path, problems: list[Problem], raw: bytes | None = None) -> StackFile | None:
+    file = read_mapping(path, path.relative_to(root).as_posix(), problems, raw)
     if file is None:
         return None
     config = file.data.get("config") or Mapping()
@@ -79,9 +79,13 @@ def read(name: str, path: Path, root: Path, problems: list[Problem]) -> StackFil
     return from_document(name, document, root, problems)
 
 
-def _respelled_by_pulumi(value: Any, path: tuple[str | int, ...] = ()) -> Iterator[documents.FieldPath]:
+def needs_quotes(text: str) -> bool:
     """Whenever Pulumi saves a stack file, it turns `1.10` into `1.1` and `007` into `7`."""
-    if isinstance(value, Unquoted) and _TYPED.fullmatch(value) and not _PLAIN_NUMBER.fullmatch(value):
+    return bool(_TYPED.fullmatch(text)) and not _PLAIN_NUMBER.fullmatch(text)
+
+
+def _respelled_by_pulumi(value: Any, path: tuple[str | int, ...] = ()) -> Iterator[documents.FieldPath]:
+    if isinstance(value, Unquoted) and needs_quotes(value):
         yield path
     elif isinstance(value, dict | list):
         for step, item in value.items() if isinstance(value, dict) else enumerate(value):
@@ -123,7 +127,16 @@ def _conflicts(file: StackFile) -> list[Problem]:
     if registry.password and file.settings.secrets[registry.password.secret].existing:
         message = "must be a secret that Pulumi holds, since the builder needs its value"
         found.append(file.problem(("registry", "password"), message))
+    if file.settings.ci and file.settings.cluster.sandbox:
+        found.append(file.problem(("ci",), "a sandbox would go with its runner; remove this, or name a context"))
     return found
+
+
+def unknown_stacks(file: StackFile, settings: spec.StackSettings, known: Collection[str]) -> Iterator[Problem]:
+    others = set(known) - {file.name}
+    for index, name in enumerate(settings.ci.after if settings.ci else ()):
+        if name not in others:
+            yield file.problem(("ci", "after", index), f"there is no other stack {name!r}; {suggestion(name, others)}")
 
 
 def _with_prefix(problem: Problem) -> Problem:

@@ -24,6 +24,8 @@ _WORDING = {
     "string_type": "must be a single value, not a list or a mapping; quote it if it is text",
     "int_type": _A_WHOLE_NUMBER,
     "int_parsing": _A_WHOLE_NUMBER,
+    "float_type": "must be a number",
+    "float_parsing": "must be a number",
     "bool_type": _TRUE_OR_FALSE,
     "bool_parsing": _TRUE_OR_FALSE,
     "too_short": "is empty; add at least one entry",

@@ -22,6 +22,9 @@ def qualified(reference: str) -> str:
 
 def replacement(reference: str, images: Images) -> str | None:
     """Return what `images.replace` gives for a reference: an exact entry, else the longest prefix."""
+    name, at, digest = reference.partition("@")
+    if at and (replaced := replacement(name, images)):
+        return f"{replaced.partition('@')[0]}@{digest}"
     full = qualified(reference)
     for old, new in sorted(images.replace.items(), key=lambda entry: (entry[0].endswith("/"), -len(entry[0]))):
         if not old.endswith("/"):

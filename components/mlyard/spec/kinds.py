@@ -27,6 +27,10 @@ class Role:
     resources: Resources
     replicas: int
 
+    @property
+    def name(self) -> str:
+        return self.path[-1]
+
 
 class Spec(Model):
     kind: str
@@ -161,7 +165,7 @@ class Workers(Resources):
 class TensorFlowJob(Container, Spec):
     """A program that runs once on a group of all-reduce workers, each with its `TF_CONFIG`."""
 
-    NOT_IN_RUN_ID: ClassVar[set[str]] = {"version", "description", "team", "retries", "files"}
+    NOT_IN_RUN_ID: ClassVar[set[str]] = {"version", "description", "team", "protect", "retries", "files"}
 
     kind: Literal["TensorFlowJob"] = "TensorFlowJob"
     name: Annotated[str, values.name_of_at_most(_LONGEST_JOB_NAME), values.NOT_RESERVED]
@@ -176,6 +180,8 @@ class TensorFlowJob(Container, Spec):
     """How often the group restarts after a worker fails. Evictions do not count."""
     rerun: int = pydantic.Field(default=0, ge=0)
     """Raise it to run an unchanged job again."""
+    protect: bool = False
+    """Refuse any change that would stop the run before it ends. Deploy `false` first to allow one."""
 
     @pydantic.field_validator("env")
     @classmethod

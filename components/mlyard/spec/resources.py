@@ -4,6 +4,8 @@ import enum
 from typing import Any
 
 Object = dict[str, Any]
+Key = tuple[str, str | None, str]
+"""An object's kind, namespace and name."""
 
 GROUP = "mlyard.dev"
 API_VERSION = f"{GROUP}/v1"
@@ -24,6 +26,16 @@ RUN_ID = f"{GROUP}/run-id"
 # Annotations
 VERSION = f"{GROUP}/version"
 PROTECT = f"{GROUP}/protect"
+PIN = f"{GROUP}/pin"
+SECRETS = f"{GROUP}/secrets"
+APPLIED = f"{GROUP}/applied"
+"""A hash of the object as it was rendered, which tells whether the cluster has what Pulumi's state says it has."""
+COMMIT = f"{GROUP}/commit"
+COMMIT_TIME = f"{GROUP}/commit-time"
+FIELD_MANAGER = "pulumi.com/patchFieldManager"
+
+DIRTY = "-dirty"
+"""Follows a deployed commit if the tree had uncommitted edits."""
 
 
 class Phase(enum.StrEnum):
@@ -47,12 +59,29 @@ def run_name(name: str, run_id: str) -> str:
     return f"{name}-{run_id}"
 
 
+def pool_manager(pool: str) -> str:
+    """Return the field manager of the labels that a pool puts on a node."""
+    return f"mlyard-pool-{pool}"
+
+
 def phase_of(run: Object) -> Phase:
     return Phase(run.get("status", {}).get("phase", Phase.WAITING))
 
 
 def labels_of(obj: Object) -> dict[str, str]:
     return obj["metadata"].get("labels") or {}
+
+
+def annotations_of(obj: Object) -> dict[str, str]:
+    return obj["metadata"].get("annotations") or {}
+
+
+def key_of(obj: Object) -> Key:
+    return obj["kind"], obj["metadata"].get("namespace"), obj["metadata"]["name"]
+
+
+def is_protected(obj: Object) -> bool:
+    return annotations_of(obj).get(PROTECT) == "true"
 
 
 def condition(obj: Object, kind: str, status: str = "True") -> Object | None:

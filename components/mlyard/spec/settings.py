@@ -6,6 +6,7 @@ import pydantic
 
 from mlyard.spec import values
 from mlyard.spec.base import Model
+from mlyard.spec.ci import Ci
 from mlyard.spec.containers import SecretRef
 
 LOCAL_STACK = "local"
@@ -123,6 +124,27 @@ class ServiceAccount(Model):
     """A ServiceAccount that someone else keeps in the stack's namespace."""
 
 
+class Pin(Model):
+    ref: Annotated[values.Text, values.matching(r"\w[\w./+@-]*", "a Git tag or commit")]
+    """The tag or commit that the spec, its program files and its build contexts are taken from."""
+    promoted_from: values.Name | None = None
+    """Written by `promote`: the stack whose registry has the built images."""
+    images: dict[str, Annotated[values.ImageReference, values.matching(r".*@.*", "a reference with a digest")]] = (
+        pydantic.Field(default={})
+    )
+    """Written by `promote`: the exact image of each service, or of a job's `workers`."""
+
+
+def _ref_alone(value: Any) -> Any:
+    return {"ref": value} if isinstance(value, str) else value
+
+
+class Prices(Model):
+    currency: Annotated[str, values.matching(r"[A-Z]{3}", "a currency code, such as EUR")] = "USD"
+    gpus: dict[str, Annotated[float, pydantic.Field(ge=0, le=1e9)]] = pydantic.Field(default={})
+    """The price of one GPU for an hour, by pool name or by GPU model."""
+
+
 class StackSettings(Model):
     cluster: Cluster
     """Where the stack runs."""
@@ -134,9 +156,17 @@ class StackSettings(Model):
     """Spec names, files or folders, with `*` for anything. `!` excludes; the last match wins."""
     overrides: dict[str, dict[str, Any]] = pydantic.Field(default={})
     """Spec names, each with fields to merge over the spec. `null` removes one."""
+    pins: dict[str, Annotated[Pin, pydantic.BeforeValidator(_ref_alone, json_schema_input_type=Pin | str)]] = (
+        pydantic.Field(default={})
+    )
+    """Spec names, each with the Git tag or commit that this stack takes it from."""
     secrets: dict[
         Annotated[values.Name, values.NOT_RESERVED], Annotated[Secret, pydantic.BeforeValidator(_encrypted)]
     ] = pydantic.Field(default={})
     """Secrets that specs may use."""
     service_accounts: dict[Annotated[values.Name, values.NOT_RESERVED], ServiceAccount] = pydantic.Field(default={})
     """Identities that specs may use."""
+    prices: Prices = pydantic.Field(default_factory=Prices)
+    """With these, `diff` says what a change costs for each hour."""
+    ci: Ci | None = None
+    """With this, the workflows preview, deploy and check the stack."""

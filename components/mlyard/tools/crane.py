@@ -17,6 +17,10 @@ def exists(reference: str, env: Mapping[str, str] | None = None) -> bool:
     return True
 
 
+def digest(reference: str, env: Mapping[str, str] | None = None) -> str:
+    return process.run(catalog.CRANE.program, "digest", reference, env=env).strip()
+
+
 def copy(source: str, target: str, platform: str) -> None:
     # A digest may name an index of all platforms, and then holds only if all of them are copied.
     only = () if "@" in source else ("--platform", platform)

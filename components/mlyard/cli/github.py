@@ -1,0 +1,67 @@
+"""Commands that write the GitHub workflows, and those that the workflows call."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mlyard.errors import MlyardError
+from mlyard.tools.process import say
+
+if TYPE_CHECKING:
+    from mlyard.impact.report import Report
+
+app = typer.Typer(no_args_is_help=True, help="Steps of the GitHub workflows.")
+
+ReportFile = Annotated[Path, typer.Argument(help="What `diff --format json` printed.")]
+# GitHub allows 1 MiB for each step.
+_SUMMARY_BYTES = 1_000_000
+
+
+def workflows(check: Annotated[bool, typer.Option("--check", help="Only fail if any is out of date.")] = False) -> None:
+    """Write the GitHub workflows from the stacks' `ci` settings."""
+    from mlyard.repo import Repository
+    from mlyard.repo import workflows as generator
+
+    outdated = generator.outdated(Repository.current())
+    if check and outdated:
+        raise MlyardError(
+            f"Out of date: {', '.join(map(os.path.relpath, outdated))}. Run `mlyard workflows`, and commit."
+        )
+    for file, text in outdated.items():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text, encoding="utf-8")
+        say(f"wrote {os.path.relpath(file)}")
+    if not outdated:
+        say("The workflows are up to date.")
+
+
+@app.command()
+def summary(report: ReportFile) -> None:
+    """Add a report to the job's summary."""
+    from mlyard.impact import formats
+    from mlyard.tools import github
+
+    with Path(github.variable("GITHUB_STEP_SUMMARY")).open("a", encoding="utf-8") as file:
+        file.write(formats.as_markdown(_read(report), _SUMMARY_BYTES))
+
+
+@app.command()
+def comment(report: ReportFile) -> None:
+    """Put a report in the pull request's one mlyard comment. The report is not trusted."""
+    from mlyard.impact import formats
+    from mlyard.tools import github
+
+    say(github.keep_one_comment(formats.as_markdown(_read(report))))
+
+
+def _read(file: Path) -> "Report":
+    import pydantic
+
+    from mlyard.impact.report import Report
+
+    try:
+        return Report.model_validate_json(file.read_bytes())
+    except pydantic.ValidationError:
+        return Report(errors=["there is no report that this mlyard can read; see the log of the diff job"])

@@ -1,0 +1,157 @@
+"""A stack in its authors' terms. Outlines are plain JSON, which `up` keeps in Pulumi's state for `preview`."""
+
+import collections
+import dataclasses
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypedDict
+
+from mlyard import render, spec
+from mlyard.render import images
+from mlyard.repo import ResolvedSpec, ResolvedStack, git
+from mlyard.spec.resources import Object
+
+_LONGEST_VALUE = 200
+# The others reach specs through the specs' own fields, or reach no object at all.
+_SETTINGS_OF_OBJECTS = {"cluster", "registry", "images", "service_accounts"}
+
+
+class Outline(TypedDict):
+    kind: str
+    fields: dict[str, str]
+    """Each value by its path, such as `workers.replicas`."""
+    parts: list[str]
+    """The path of each group of pods."""
+    inputs: dict[str, str]
+    """A hash of each file, image and secret, by what an author calls it."""
+    uses: list[str]
+    """The pools and volumes."""
+    asks: dict[str, int]
+    """GPUs, by pool."""
+    offers: int
+    price: float | None
+    """Of one of a pool's GPUs for an hour."""
+    builds: list[str]
+    copies: list[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Side:
+    """A stack before or after a change. With no arguments, one that is not there."""
+
+    settings: Outline | None = None
+    specs: Mapping[str, Outline] = dataclasses.field(default_factory=dict)
+    objects: Sequence[Object] = ()
+
+    @classmethod
+    def of(cls, stack: ResolvedStack) -> "Side":
+        return cls(of_settings(stack), {name: of_spec(stack, name) for name in stack.specs}, render.objects(stack))
+
+
+def of_settings(stack: ResolvedStack) -> Outline:
+    settings = stack.settings
+    fields = settings.model_dump(mode="json", by_alias=True, include=_SETTINGS_OF_OBJECTS)
+    builds_controller = settings.cluster.platform and not settings.images.controller
+    return Outline(
+        kind="Stack",
+        fields={f"mlyard:{path}": value for path, value in _flat(fields)} | {"project": stack.project},
+        parts=[],
+        inputs=_secrets(stack, settings.secrets),
+        uses=[],
+        asks={},
+        offers=0,
+        price=None,
+        builds=[_name(images.controller(stack))] if builds_controller else [],
+        copies=[],
+    )
+
+
+def of_spec(stack: ResolvedStack, name: str) -> Outline:
+    resolved = stack.specs[name]
+    model = resolved.spec
+    fields = dict(_flat(model.model_dump(mode="json", by_alias=True, exclude={"api_version", "kind", "name"})))
+    inputs = {file: _digest(content) for file, content in resolved.files.items()}
+    asks: dict[str, int] = collections.Counter()
+    uses: set[str] = set()
+    builds: list[str] = []
+    copies: list[str] = []
+    for role in model.roles:
+        inputs |= _secrets(stack, sorted(role.container.secrets))
+        uses |= set(role.container.volumes.values())
+        for pool in stack.pools_for(role):
+            uses.add(pool.name)
+            asks[pool.name] += role.replicas * role.resources.gpus
+        digest = images.promoted_digest(resolved, role)
+        inputs |= {f"promoted image of {role.name}": digest} if digest else {}
+        if isinstance(role.container.image, spec.Build):
+            # Arguments are fields. Without them, an edit of one is not also told as an edit of the folder.
+            inputs[f"image of {role.container.image.build}"] = resolved.builds[role.path].files_digest
+            (copies if digest else builds).append(_name(images.of_role(stack, resolved, role)))
+    fields |= {"pin": git.short(resolved.pin.commit)} if resolved.pin else {}
+    offers, price = _supply(stack, resolved)
+    return Outline(
+        kind=model.kind,
+        fields=fields,
+        parts=[".".join(role.path) for role in model.roles],
+        inputs=inputs,
+        uses=sorted(uses),
+        asks=dict(asks),
+        offers=offers,
+        price=price,
+        builds=builds,
+        copies=copies,
+    )
+
+
+def edits(old: Outline, new: Outline) -> list[str]:
+    """Return what differs, as in `workers.replicas 2 → 4` and `train.py changed`."""
+    # A part that comes or goes as a whole, such as a service, is one edit.
+    parts = sorted(set(old["parts"]) ^ set(new["parts"]))
+    found = [f"{part} {'added' if part in new['parts'] else 'removed'}" for part in parts]
+    for path in new["fields"] | old["fields"]:
+        before, after = old["fields"].get(path), new["fields"].get(path)
+        if before != after and not path.startswith(tuple(f"{part}." for part in parts)):
+            found.append(f"{path} {'(none)' if before is None else before} → {'(none)' if after is None else after}")
+    for name in new["inputs"] | old["inputs"]:
+        before, after = old["inputs"].get(name), new["inputs"].get(name)
+        if before != after:
+            found.append(f"{name} {'added' if before is None else 'removed' if after is None else 'changed'}")
+    return found
+
+
+def _supply(stack: ResolvedStack, resolved: ResolvedSpec) -> tuple[int, float | None]:
+    pool = stack.pools.get(resolved.spec.name)
+    if pool is None or pool.gpu is None:
+        return 0, None
+    prices = {name.lower(): price for name, price in stack.settings.prices.gpus.items()}
+    price = stack.settings.prices.gpus.get(pool.name, prices.get(pool.gpu.model.lower()))
+    return pool.gpu.per_node * pool.nodes.size, price
+
+
+def _secrets(stack: ResolvedStack, names: Iterable[str]) -> dict[str, str]:
+    return {f"secret {name}": _digest(stack.settings.secrets[name].model_dump_json().encode()) for name in names}
+
+
+def _flat(value: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _flat(item, f"{prefix}.{key}" if prefix else key)
+    elif value is not None and value != []:
+        text = _written(value)
+        yield prefix, text if len(text) <= _LONGEST_VALUE else f"{text[:60]}… ({_digest(text.encode())[:6]})"
+
+
+def _written(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_written, value))}]"
+    is_plain = isinstance(value, str) and value and value == value.strip() and not set(value) & set(',"[(')
+    return value if is_plain else json.dumps(value, ensure_ascii=False)
+
+
+def _name(reference: str) -> str:
+    return reference.rpartition("/")[2]
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]

@@ -1,0 +1,81 @@
+"""The report. Its JSON is public, and `diff` in one CI job hands it to `comment` in another."""
+
+import enum
+from typing import Annotated
+
+import pydantic
+from pydantic.alias_generators import to_camel
+
+from mlyard.spec import values
+
+PLATFORM = "Platform"
+"""The kind of a change to what mlyard runs beside the specs."""
+
+
+class Effect(enum.StrEnum):
+    """What happens to a spec, most dangerous first."""
+
+    DELETES_DATA = "deletes-data"
+    STOPS = "stops"
+    RERUNS = "reruns"
+    RESTARTS = "restarts"
+    UPDATES = "updates"
+    STARTS = "starts"
+
+    @property
+    def rank(self) -> int:
+        return list(Effect).index(self)
+
+
+class _Part(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(frozen=True, alias_generator=to_camel, validate_by_name=True, defer_build=True)
+
+
+class Change(_Part):
+    kind: Annotated[str, values.matching(r"[A-Za-z]{1,40}", "a kind")]
+    name: str
+    effect: Effect
+    causes: list[str]
+    """The edits behind it, in the author's terms."""
+    notes: list[str]
+    """What is at risk, what a guard will say and, in a preview, what is live."""
+    diff: str
+    """A unified diff of its Kubernetes objects."""
+
+
+class Demand(_Part):
+    asked: int = 0
+    capacity: int = 0
+    cost_per_hour: float | None = None
+
+
+class Pool(_Part):
+    name: values.Name
+    simulated: bool
+    currency: Annotated[str, values.matching(r"[A-Z]{3}", "a currency code")]
+    before: Demand
+    after: Demand
+
+
+class StackReport(_Part):
+    name: str
+    changes: list[Change] = []
+    pools: list[Pool] = []
+    builds: list[str] = []
+    copies: list[str] = []
+    """Promoted images, which are copied if the stack's registry lacks them."""
+    notes: list[str] = []
+
+
+class Report(_Part):
+    base: str = ""
+    """What the files were compared with."""
+    stacks: list[StackReport] = []
+    notes: list[str] = []
+    errors: list[str] = []
+    """What is wrong with the files. With any, nothing was compared."""
+    pulumi: str = ""
+    """In a preview, Pulumi's own."""
+
+    def as_json(self) -> str:
+        return self.model_dump_json(by_alias=True, indent=2)

@@ -1,0 +1,64 @@
+"""An update as three sets of objects: those wanted, those that Pulumi's state records, and those that are live."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Iterator
+
+from mlyard.cluster.api import Api
+from mlyard.infra.state import State
+from mlyard.render.metadata import fingerprint
+from mlyard.repo import ResolvedStack, Stack
+from mlyard.spec import resources
+from mlyard.spec.resources import Key, Object
+
+CLAIM = "PersistentVolumeClaim"
+
+# Besides the kinds that are wanted or recorded: all that an update which left no record can have made.
+_IN_A_STACK = (CLAIM, "Deployment", "Submission", "Service", "ConfigMap", "Secret", "ServiceAccount", "Ingress")
+_IN_THE_PLATFORM = ("ConfigMap", "DaemonSet", "Secret")
+
+
+@dataclasses.dataclass(frozen=True)
+class Change:
+    stack: ResolvedStack
+    wanted: dict[Key, Object]
+    state: State
+    live: dict[Key, Object]
+    """What is in the cluster, whoever owns it, of the kinds and namespaces that the stack uses."""
+
+    @classmethod
+    def read(cls, api: Api, stack: ResolvedStack, objects: Iterable[Object], state: State) -> "Change":
+        wanted = {resources.key_of(obj): obj for obj in objects}
+        places = {key[:2] for key in (*wanted, *state.objects)} | {(kind, stack.namespace) for kind in _IN_A_STACK}
+        places |= {("CustomResourceDefinition", None)}
+        if stack.settings.cluster.platform:
+            places |= {("Node", None), *((kind, resources.SYSTEM_NAMESPACE) for kind in _IN_THE_PLATFORM)}
+        live = [obj for kind, place in places for obj in api.list(kind, place, metadata_only=kind != CLAIM)]
+        return cls(stack, wanted, state, {resources.key_of(obj): obj for obj in live})
+
+    def own(self, kind: str | None = None) -> Iterator[tuple[Object, Object | None]]:
+        """Yield the stack's live objects, each with what it is to become: None if it is to go."""
+        for key, live in self.live.items():
+            if kind in (None, key[0]) and is_of(live, self.stack):
+                yield live, self.wanted.get(key)
+
+    @functools.cached_property
+    def frees_capacity(self) -> bool:
+        """Whether workloads are to go. Pulumi deletes last, so new servers may find no room until it has."""
+        return any(wanted is None for kind in ("Deployment", "Submission") for _, wanted in self.own(kind))
+
+    @property
+    def size(self) -> int:
+        """How many objects Pulumi has to make, edit or delete."""
+        recorded = {key: applied(each.seen) for key, each in self.state.objects.items()}
+        edited = sum(recorded.get(key) != fingerprint(obj) for key, obj in self.wanted.items())
+        return edited + len(recorded.keys() - self.wanted.keys())
+
+
+def applied(obj: Object) -> str | None:
+    """Return the fingerprint of the rendered object that this one was made from."""
+    return resources.annotations_of(obj).get(resources.APPLIED)
+
+
+def is_of(obj: Object, stack: Stack) -> bool:
+    return stack.labels.items() <= resources.labels_of(obj).items()

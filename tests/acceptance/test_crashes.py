@@ -1,0 +1,78 @@
+"""Many kills and many random edits, on a sandbox of their own."""
+
+import random
+import time
+
+import pytest
+
+from mlyard.cluster.api import Api
+from support import crashing, observing
+from support.files import app, pool, volume
+from support.programs import starts
+from support.random_edits import Editor
+from support.yard import eventually, temporary_yard
+
+KILLS = 20
+
+
+@pytest.fixture(scope="module")
+def yard():
+    """The first `up` is itself killed, as soon as Helm has begun to install JobSet."""
+    with temporary_yard() as made:
+        made.mlyard("init")
+        made.put(pool(), volume())
+        made.mlyard("sandbox", "start")
+        api = Api("mlyard-sandbox", str(made.sandbox.kubeconfig))
+        assert crashing.kill_up(made, lambda: api.list("Secret", "mlyard-system", {"status": "pending-install"}))
+        made.recovery = made.mlyard("up").text
+        yield made
+
+
+def test_a_first_up_that_is_killed_while_helm_installs_converges(yard):
+    assert "Cleared revision 1 of the Helm release jobset" in yard.recovery
+    crashing.check_converged(yard)
+
+
+def test_twenty_kills_at_random_moments_converge(yard):
+    chance = random.Random(4)
+    editor = Editor(yard, chance, jobs=("k1", "k2"), volumes=())
+    (kept := eventually(lambda: yard.mlyard("wait", "data") and yard.volume_folder("data")) / "kept").write_text("mine")
+    editor.edit_some()
+    yard.mlyard("up")
+    bulk, kills, seconds = [], 0, 6.0
+    for attempt in range(3 * KILLS):
+        # Every other round changes enough objects to run without checkpoints.
+        if attempt % 2:
+            for name in bulk:
+                yard.remove(name)
+            bulk = [f"bulk-{attempt}-{number}" for number in range(12)]
+            yard.put(*(app(name, replicas=0, ports={"http": 80}) for name in bulk))
+        editor.edit_some()
+        yard.put(app("fleeting", replicas=0, ports={"http": 80}))
+        moment, victims, started = (
+            chance.uniform(0.5, seconds),
+            chance.choice(["all", "all", "engine"]),
+            time.monotonic(),
+        )
+        was_killed = crashing.kill_up(yard, crashing.after(moment), victims=victims)
+        if not was_killed:
+            seconds = time.monotonic() - started
+        kills += was_killed
+        yard.remove("fleeting")
+        editor.edit_some(share=0.3)
+        said = yard.mlyard(chance.choice(["up", "recover"])).text
+        print(f"{victims} at {moment:.1f} s:", [word for word in ("Removing", "Refreshing", "Deleted") if word in said])
+        crashing.check_converged(yard)
+        for name in editor.specs.keys() & {"k1", "k2"}:
+            folder = kept.parent / "runs" / name / yard.resolve().specs[name].run_id
+            eventually(lambda folder=folder: starts(folder))
+        crashing.check_no_run_started_twice(yard, ["k1", "k2"])
+        if kills == KILLS:
+            break
+    assert (kills, kept.read_text()) == (KILLS, "mine")
+    for name in [*bulk, *editor.specs]:
+        yard.remove(name)
+
+
+def test_diff_and_preview_predict_what_up_does_over_many_edits(yard):
+    observing.check_predictions(yard, Editor(yard, random.Random(2)), rounds=12)

@@ -1,0 +1,59 @@
+import json
+import socket
+
+from mlyard.cluster.api import Api
+from support import crashing
+from support.files import app
+from support.programs import run_folder, starts, waiting_job
+from support.yard import eventually
+
+MANY = [f"idle-{number}" for number in range(25)]
+
+
+def has(yard, kind, name):
+    api = Api("mlyard-sandbox", str(yard.sandbox.kubeconfig))
+    return lambda: api.get(kind, name, "mlyard-local")
+
+
+def test_a_kill_without_checkpoints_is_followed_by_a_removal_and_a_revert(yard):
+    yard.put(app("edited", replicas=0), waiting_job(yard, "steady"))
+    yard.mlyard("up")
+    eventually(lambda: starts(run_folder(yard, "steady")))
+    yard.put(app("edited", replicas=0, podPatch={"spec": {"hostname": "x"}}), *(app(name, replicas=0) for name in MANY))
+    edited, last = has(yard, "Deployment", "edited-server"), has(yard, "Deployment", "idle-0-server")
+    assert crashing.kill_up(yard, lambda: last() and "hostname" in edited()["spec"]["template"]["spec"])
+    assert "An update is going on, or was cut off" in yard.mlyard("drift", "--repair", code=1).stderr
+
+    yard.put(app("edited", replicas=0))
+    for name in MANY:
+        yard.remove(name)
+    said = yard.mlyard("up").text
+    assert "Removing the lock" in said
+    assert "Deleted Deployment idle-0-server" in said
+    crashing.check_converged(yard)
+    crashing.check_no_run_started_twice(yard, ["steady"])
+
+
+def test_a_lock_from_another_machine_takes_recover_and_so_does_a_half_installed_release(yard):
+    lock = {
+        "pid": 1,
+        "username": "runner",
+        "hostname": f"not-{socket.gethostname()}",
+        "timestamp": "2020-01-01T00:00:00Z",
+    }
+    yard.write(yard.sandbox.pulumi_state / ".pulumi/locks/organization/repo/local/1.json", json.dumps(lock))
+    yard.kubectl("label", "secret", "-n", "mlyard-system", "-lowner=helm", "status=pending-install", "--overwrite")
+    controller = yard.get("deployment", "jobset-controller", "-n", "mlyard-system")["metadata"]
+    assert "locked by runner@not-" in yard.mlyard("up", code=1).stderr
+    yard.mlyard("recover")
+    crashing.check_converged(yard)
+    assert yard.get("deployment", "jobset-controller", "-n", "mlyard-system")["metadata"]["uid"] == controller["uid"]
+
+
+def test_a_second_up_waits_for_the_first_even_if_only_its_engine_is_left(yard):
+    yard.put(app("slow", command=["sleep", "999"], podPatch={"spec": {"terminationGracePeriodSeconds": 0}}))
+    assert crashing.kill_up(yard, has(yard, "Deployment", "slow-server"), victims="command")
+    with crashing.start_up(yard) as third:
+        assert "Waiting for" in yard.mlyard("up").text
+    assert third.returncode == 0
+    crashing.check_converged(yard)

@@ -1,0 +1,61 @@
+import os
+import shutil
+import socket
+import subprocess
+
+import pytest
+
+from mlyard import render
+from mlyard.infra import locks, recovery
+from mlyard.infra.change import Change
+from support.deployed import applied, cluster, state_of
+from support.files import app, job, volume
+
+
+def change(repo, api, state):
+    return Change.read(api, repo.resolve(), render.objects(repo.resolve()), state)
+
+
+def test_the_sweep_takes_only_unrecorded_objects_of_this_stack_and_spares_data(repo):
+    repo.put(app("recorded"))
+    state = state_of(api := cluster(repo))
+    repo.put(app("lost"), job(), volume(protect=False), app("wanted"))
+    repo.set_stack(
+        "other", cluster={"sandbox": True, "platform": False, "namespace": "mlyard-local"}, include=["theirs"]
+    )
+    repo.put(app("theirs"))
+    for obj in [*applied(repo, "other"), *applied(repo)]:
+        api.create(obj, exist_ok=True)
+    labels = repo.resolve().labels
+    api.create({"kind": "ConfigMap", "metadata": {"name": "run-files", "namespace": "mlyard-local", "labels": labels}})
+    for name in ("recorded", "lost", "train", "data", "theirs"):
+        repo.remove(name)
+    before = set(api.objects)
+    said = list(recovery.sweep(api, change(repo, api, state)))
+    assert {name for _, _, name in before - set(api.objects)} == {"lost-server", "train"}
+    assert [each for each in said if each.startswith("Kept PersistentVolumeClaim data")]
+
+
+def test_the_state_is_wrong_about_what_an_unrecorded_update_edited_or_deleted(repo):
+    repo.put(app("edited"), app("deleted"), app("same"))
+    state = state_of(api := cluster(repo))
+    assert recovery.misrecorded(change(repo, api, state)) == []
+    api.objects["Deployment", "mlyard-local", "edited-server"]["metadata"]["annotations"]["mlyard.dev/applied"] = "x"
+    del api.objects["Deployment", "mlyard-local", "deleted-server"]
+    urns = recovery.misrecorded(change(repo, api, state))
+    assert {urn.rpartition("::")[2] for urn in urns} == {"edited-server", "deleted-server"}
+
+
+def test_a_locks_owner_is_dead_only_if_this_machine_can_tell(tmp_path):
+    def owner(pid, host=None):
+        said = f"stack is currently locked\n  l.json: created by a@b@{host or socket.gethostname()} (pid {pid}) at T"
+        with pytest.raises(locks.LockedError, match="mlyard recover --stack s") as raised:
+            locks.check("s", said)
+        return raised.value.owners[0]
+
+    (tmp_path / "pulumi").symlink_to(shutil.which("sh"))
+    with subprocess.Popen([tmp_path / "pulumi"], stdin=subprocess.PIPE) as engine:
+        assert owner(engine.pid).is_alive is True
+    assert owner(engine.pid).is_alive is False
+    assert owner(engine.pid, "elsewhere").is_alive is None
+    assert owner(os.getpid()).is_alive is not os.path.exists("/proc")  # noqa: PTH110

@@ -109,7 +109,7 @@ def test_drift_names_edits_by_hand_writes_nothing_and_repairs_them(yard):
     yard.kubectl("scale", "deployment/scaled-server", "--replicas=1")
     yard.kubectl("patch", "deployment/auto-server", '-p={"spec":{"template":{"spec":{"hostname":"mine"}}}}')
     yard.kubectl("delete", "service/web-server")
-    yard.kubectl("label", "node/t4-1", "mlyard.dev/kind-")
+    yard.kubectl("label", "pvc/data", "mlyard.dev/kind-")
     state = yard.sandbox.pulumi_state / ".pulumi/stacks/repo/local.json"
     saved = state.read_bytes()
     found = json.loads(yard.mlyard("drift", "--format=json", code=3).stdout)["drift"]
@@ -119,7 +119,7 @@ def test_drift_names_edits_by_hand_writes_nothing_and_repairs_them(yard):
         ("Deployment", "scaled-server"): ["spec.replicas"],
         ("Deployment", "auto-server"): ["spec.template.spec.hostname"],
         ("Service", "web-server"): [],
-        ("Node", "t4-1"): ["metadata.labels.mlyard.dev/kind"],
+        ("PersistentVolumeClaim", "data"): ["metadata.labels.mlyard.dev/kind"],
     }
     assert re.search(r"Service web-server +exists +deleted", yard.mlyard("drift", code=3).stdout)
     assert state.read_bytes() == saved

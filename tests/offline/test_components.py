@@ -54,7 +54,7 @@ def preview(repo, monkeypatch):
 
         @pulumi.runtime.test
         def program():
-            api = FakeApi({"kind": "Node", "metadata": {"name": "t4-1"}})
+            api = FakeApi(*({"kind": "Node", "metadata": {"name": name}} for name in ("t4-1", "cpu-1")))
             made.append(components.Site(repo.resolve(), api=api, state=State()))
             components.deploy(made[0])
 

@@ -106,9 +106,26 @@ def test_the_platform_is_not_destroyed_under_another_stacks_jobs(repo):
 
 def test_a_pool_cannot_name_a_node_that_is_not_there(repo):
     repo.put(pool())
-    with pytest.raises(InvalidError, match=r"apps/t4/app.yaml:\d+: error: nodes.names: the cluster has no node 't4-1'"):
+    with pytest.raises(
+        InvalidError, match=r"apps/t4/app.yaml:\d+: error: nodes.names.0.: the cluster has no node 't4-1'"
+    ):
         check(repo, FakeApi())
-    check(repo, FakeApi({"kind": "Node", "metadata": {"name": "t4-1"}}))
+
+
+def test_pools_are_held_against_the_live_nodes(repo):
+    api = FakeApi({"kind": "Node", "metadata": {"name": "t4-1", "labels": {"rack": "7"}}})
+    repo.put(pool())
+    with pytest.raises(InvalidError, match="no node is left for pods that need no GPU"):
+        check(repo, api)
+    repo.put(pool(taints=[]))
+    check(repo, api)
+    repo.put(pool("rack", nodes={"selector": {"rack": "7"}, "count": 1}))
+    with pytest.raises(InvalidError, match="node t4-1 is also in pool rack"):
+        check(repo, api)
+    repo.put(pool("rack", 1, nodes={"karpenter": {"max": 1, "cluster": "c"}}))
+    repo.set_stack(cluster={"context": "c"}, registry={"url": "a.io"})
+    with pytest.raises(InvalidError, match="has no Karpenter"):
+        check(repo, api)
 
 
 def test_naming_the_default_class_that_a_volume_has_would_replace_it(repo):

@@ -65,12 +65,7 @@ def test_only_the_sandbox_gets_the_simulated_plugin(repo):
         "nvcr.io/nvidia/k8s-device-plugin:v0.20.0",
         "nvidia",
     )
-    assert real["tolerations"][0]["key"] == "nvidia.com/gpu"
-
-
-def test_a_pool_patches_only_labels_because_the_taint_list_is_atomic(repo):
-    repo.put(pool())
-    assert repo.rendered("Node", "t4-1").keys() == {"apiVersion", "kind", "metadata"}
+    assert real["tolerations"] == [{"operator": "Exists"}]
 
 
 def test_version_description_and_team_stay_out_of_pod_templates(repo):
@@ -138,7 +133,7 @@ def test_a_pod_patch_merges_by_name_and_gets_yaml_types(repo):
     )
     pod = server_pod(repo)
     [main] = pod["containers"]
-    assert (main["securityContext"], main["env"]) == ({"runAsUser": 1000}, [{"name": "N", "value": "1"}])
+    assert (main["securityContext"], main["env"][1:]) == ({"runAsUser": 1000}, [{"name": "N", "value": "1"}])
     assert [each["key"] for each in pod["tolerations"]] == ["nvidia.com/gpu", "spot"]
     assert (pod["hostIPC"], pod["volumes"][1]["secret"]["defaultMode"]) == (True, 256)
     assert "enableServiceLinks" not in pod

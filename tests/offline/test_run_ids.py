@@ -25,7 +25,7 @@ def test_released_ids_never_change(repo, run_id):
 @pytest.mark.parametrize(
     "edit",
     [
-        {"version": "2", "description": "d", "team": "t", "retries": 9},
+        {"version": "2", "description": "d", "team": "t", "retries": 9, "protect": True, "priority": 3, "cuda": "12.5"},
         {"workers": {"replicas": "2", "cpu": 0.5, "memory": "1024Mi", "gpus": 1}},
         {"env": {"B": {"secret": "s"}, "A": 1}},
         {"rerun": 0, "args": [], "program": "./train.py", "files": ["train.py"]},
@@ -43,7 +43,7 @@ def test_the_id_ignores_what_does_not_decide_the_result(repo, run_id, edit):
         {"rerun": 1},
         {"args": ["--fast"]},
         {"image": "python:3.12"},
-        {"workers": BASE["workers"] | {"replicas": 3}},
+        {"workers": BASE["workers"] | {"replicas": 1}},
         {"volumes": {"/d": "data"}},
         {"podPatch": {"spec": {"hostIPC": True}}},
     ],

@@ -24,7 +24,7 @@ class FakeApi:
         self.calls += 1
         return copy.deepcopy(self.objects.get((kind, namespace, name)))
 
-    def list(self, kind, namespace=None, labels=None, *, metadata_only=False):
+    def list(self, kind, namespace=None, labels=None, *, metadata_only=False, fields=""):
         self.calls += 1
         return [
             copy.deepcopy(obj)
@@ -41,7 +41,8 @@ class FakeApi:
             raise ApiError(409, "already exists")
         stored = copy.deepcopy(obj)
         number = str(next(self._numbers))
-        stored["metadata"] = {"uid": number, "resourceVersion": number, "generation": 1} | stored["metadata"]
+        given = {"uid": number, "resourceVersion": number, "generation": 1, "creationTimestamp": "2020-01-01T00:00:00Z"}
+        stored["metadata"] = given | stored["metadata"]
         if not dry_run:
             self.objects[_key(obj)] = stored
             self.created.append((obj["kind"], obj["metadata"]["name"]))
@@ -50,12 +51,14 @@ class FakeApi:
 
     def patch(self, obj, changes, subresource=""):
         stored = self.objects[_key(obj)]
-        for section, values in copy.deepcopy(changes).items():
-            stored.setdefault(section, {}).update(values)
+        _merge(stored, copy.deepcopy(changes))
         stored["metadata"]["resourceVersion"] = str(next(self._numbers))
         if "deletionTimestamp" in stored["metadata"] and not stored["metadata"].get("finalizers"):
             del self.objects[_key(obj)]
         self._wrote()
+
+    def apply(self, obj, manager):
+        return self.patch(obj, obj) if _key(obj) in self.objects else self.create(obj)
 
     def delete(self, obj, **options):
         metadata = self.objects[_key(obj)]["metadata"]
@@ -73,6 +76,16 @@ class FakeApi:
             if self.writes_until_killed <= 0:
                 self.writes_until_killed = None
                 raise KilledError
+
+
+def _merge(stored, changes):
+    for key, value in changes.items():
+        if value is None:
+            stored.pop(key, None)
+        elif isinstance(value, dict):
+            _merge(stored.setdefault(key, {}), value)
+        else:
+            stored[key] = value
 
 
 def _key(obj):

@@ -17,9 +17,11 @@ for command in (
     *(files.init, files.new, files.validate, files.render, files.schema),
     *(reports.diff, editing.set_fields, editing.rerun, editing.promote, github.workflows),
     *(deploy.up, reports.preview, reports.drift, deploy.recover, deploy.destroy, deploy.env),
-    *(live.status, live.logs, live.wait, live.open_port, live.shell, live.doctor),
+    *(live.status, live.gpus, live.logs, live.wait, live.open_port, live.shell, live.doctor),
 ):
     app.command({"open_port": "open", "set_fields": "set"}.get(command.__name__))(command)
+# Otherwise -1 would be taken for an option.
+app.command(context_settings={"ignore_unknown_options": True})(editing.scale)
 app.add_typer(github.app, name="github")
 app.add_typer(sandbox.app, name="sandbox")
 

@@ -6,8 +6,9 @@ from typing import Literal, NamedTuple
 
 from mlyard import render
 from mlyard.cli import connection
-from mlyard.cluster import rollouts, status
+from mlyard.cluster import gpus, rollouts
 from mlyard.cluster.api import Api
+from mlyard.cluster.usage import Usage
 from mlyard.errors import MlyardError
 from mlyard.repo import InvalidError, Repository, ResolvedStack
 from mlyard.sandbox import lifecycle, preflight
@@ -64,7 +65,7 @@ def _builder(stack: ResolvedStack) -> Finding:
 
 def _nodes(api: Api, objects: list[Object]) -> Finding:
     live = {node["metadata"]["name"]: node for node in api.list("Node")}
-    named = [obj["metadata"]["name"] for obj in objects if obj["kind"] == "Node"]
+    named = [name for obj in objects if obj["kind"] == "Pool" for name in obj["spec"].get("names", ())]
     problems = [f"{name} is in a pool but not in the cluster" for name in named if name not in live]
     problems += [f"{name} is not ready" for name, node in live.items() if not resources.condition(node, "Ready")]
     return _verdict("nodes", problems, f"{len(live)} ready")
@@ -92,6 +93,11 @@ def _deployed(api: Api, stack: ResolvedStack) -> Iterator[Finding]:
     progress = {name: system.progress(server) for name, server in servers.items()}
     problems = [f"{name}: {each.trouble or 'not ready'}" for name, each in progress.items() if not each.done]
     yield _verdict("platform", problems, ", ".join(servers))
-    for row in status.rows(api, stack):
-        if row.kind == "NodePool":
-            yield Finding(f"pool {row.name}", "ok" if row.is_well else "problem", row.detail)
+    now = Usage(api)
+    for name, pool in now.pools.items():
+        facts = f"{len(now.members(name))} nodes, as its spec says"
+        if pool["spec"]["simulated"] and "gpu" in pool["spec"]:
+            facts += "; its GPUs are simulated"
+        elif "gpu" in pool["spec"] and not gpus.is_described(now, name):
+            facts += "; model and driver are not checked, for lack of GPU feature discovery's labels"
+        yield _verdict(f"pool {name}", list(gpus.mismatches(now, name)), facts)

@@ -1,6 +1,7 @@
 """Commands that edit specs and stack files, keeping their comments and layout. None of them deploys."""
 
 import json
+import re
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -31,6 +32,22 @@ def set_fields(
         if not equals:
             raise typer.BadParameter(f"{each!r} has no value; write {each}=VALUE")
         draft.set_field(name, f"services.{service}.{field}" if service else field, value, stack)
+    _write(repository, draft, name)
+
+
+def scale(
+    target: Annotated[str, typer.Argument(metavar="NAME[/SERVICE]", help="A pool, a job, or a service of an app.")],
+    size: Annotated[str, typer.Argument(metavar="N|+N|-N", help="Nodes of a pool, or replicas.")],
+    stack: InStack = None,
+) -> None:
+    """Edit the size of a pool, a service or a job. A job of another size runs again."""
+    from mlyard.repo import Repository, edits, scaling
+
+    if not re.fullmatch(r"[+-]?[0-9]{1,4}", size):
+        raise typer.BadParameter(f"{size!r} is not a size; write 4, +1 or -1")
+    name, _, service = target.partition("/")
+    draft = edits.Draft(repository := Repository.current())
+    scaling.scale(draft, draft.written(name, stack), service, size, stack)
     _write(repository, draft, name)
 
 

@@ -5,7 +5,7 @@ import json
 import os
 import sys
 import time
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -45,6 +45,38 @@ def status(
         if not watch:
             return
         time.sleep(_POLL_SECONDS)
+
+
+def gpus(stack: StackOption = "local", output: FormatOption = Format.TEXT) -> None:
+    """Show the cluster's GPUs by pool and node, who holds them, and the queue."""
+    from mlyard.cli import connection
+    from mlyard.cluster import gpus as figures
+    from mlyard.cluster.usage import Usage
+
+    api, deployed = connection.open_stack(stack)
+    cluster = figures.overview(Usage(api), deployed.namespace)
+    if output is Format.JSON:
+        print_json(cluster)
+        return
+
+    def row(name: str, what: str, part: dict[str, Any]) -> list[str]:
+        holders = ", ".join(f"{holder} {count}" for holder, count in part.get("holders", {}).items())
+        return [name, what, *(str(part[key]) for key in ("total", "used", "free")), holders]
+
+    rows = [row("cluster", "simulated" * cluster["simulated"], cluster)]
+    for pool in cluster["pools"]:
+        what = "simulated " * pool["simulated"] + (pool["model"] or "") + f", up to {pool['max']}" * bool(pool["max"])
+        rows.append(row(pool["name"] or "(no pool)", what, pool))
+        rows += [row(f"  {node['name']}", node["resource"].partition("/")[2], node) for node in pool["nodes"]]
+    print_table(table(["NAME", "GPU", "TOTAL", "USED", "FREE", "HELD BY"], rows))
+    waiting = [
+        [pool["name"], str(place), each["name"], str(each["gpus"]), str(each["priority"]), each["team"] or ""]
+        for pool in cluster["pools"]
+        for place, each in enumerate(pool["queue"], 1)
+    ]
+    if waiting:
+        print()
+        print_table(table(["QUEUE", "PLACE", "JOB", "GPUS", "PRIORITY", "TEAM"], waiting))
 
 
 def logs(

@@ -32,7 +32,11 @@ _API_VERSIONS = {
         "networking.k8s.io/v1": "Ingress",
         "rbac.authorization.k8s.io/v1": "ClusterRole ClusterRoleBinding",
         "storage.k8s.io/v1": "StorageClass",
-        resources.API_VERSION: "Run Submission",
+        "node.k8s.io/v1": "RuntimeClass",
+        "karpenter.sh/v1": "NodePool",
+        "karpenter.k8s.aws/v1": "EC2NodeClass",
+        resources.API_VERSION: "Pool Run Submission",
+        resources.KUEUE_API_VERSION: "ClusterQueue LocalQueue ResourceFlavor Workload",
         resources.JOBSET_API_VERSION: "JobSet",
     }.items()
     for kind in kinds.split()
@@ -103,9 +107,11 @@ class Api:
         labels: Mapping[str, str] | None = None,
         *,
         metadata_only: bool = False,
+        fields: str = "",
     ) -> list[Object]:
         """Return the objects that have all these labels. A kind that is not installed has none."""
         query = {"labelSelector": ",".join(f"{key}={value}" for key, value in labels.items())} if labels else {}
+        query |= {"fieldSelector": fields} if fields else {}
         headers = {"Accept": _METADATA_ONLY} if metadata_only else {}
         found = self._json("GET", _path(kind, namespace), query=query, headers=headers, allow=HTTPStatus.NOT_FOUND)
         return [item | {"kind": kind} for item in found.get("items") or []]

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from mlyard.cluster import managed_fields, pods
+from mlyard.cluster import managed_fields
 from mlyard.cluster.api import Api
 from mlyard.cluster.managed_fields import MISSING, Path
 from mlyard.spec import resources
@@ -14,7 +14,7 @@ from mlyard.spec.resources import Object
 
 _BY_HAND = ("kubectl", "k9s")
 # Others add labels and annotations for good reasons, and a claim's added fields cannot be removed.
-_MAY_GAIN = ("Node", "Namespace", "PersistentVolumeClaim")
+_MAY_GAIN = ("Namespace", "PersistentVolumeClaim")
 _RESTARTED = "f:kubectl.kubernetes.io/restartedAt"
 _LONGEST_VALUE = 120
 
@@ -51,7 +51,7 @@ def find(api: Api, deployed: Sequence[tuple[Object, Object]]) -> Iterator[Drift]
     everything = {resources.key_of(obj): obj for kind, namespace in places for obj in api.list(kind, namespace)}
     for declared, seen in deployed:
         live = everything.get(resources.key_of(declared))
-        if live is None or pods.is_leaving(live):
+        if live is None or resources.is_leaving(live):
             yield Drift(declared, None, {})
         elif fields := _changed_fields(declared, seen, live):
             yield Drift(declared, live, fields)

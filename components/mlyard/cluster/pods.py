@@ -28,11 +28,7 @@ class Trouble:
 
 
 def is_ready(pod: Object) -> bool:
-    return bool(resources.condition(pod, "Ready")) and not is_leaving(pod)
-
-
-def is_leaving(obj: Object) -> bool:
-    return "deletionTimestamp" in obj["metadata"]
+    return bool(resources.condition(pod, "Ready")) and not resources.is_leaving(pod)
 
 
 def has_ended(pod: Object) -> bool:

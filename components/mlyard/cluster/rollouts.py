@@ -1,4 +1,4 @@
-"""Whether Deployments and DaemonSets have rolled out, and giving up early on those that cannot."""
+"""Whether Deployments, DaemonSets and Pools have rolled out, and giving up early on those that cannot."""
 
 import collections
 import functools
@@ -12,7 +12,7 @@ from mlyard.errors import MlyardError
 from mlyard.spec import resources
 from mlyard.spec.resources import Object
 
-KINDS = ("Deployment", "DaemonSet")
+KINDS = ("Deployment", "DaemonSet", "Pool")
 POLL_SECONDS = 1
 # Long enough for a new cloud node and a CUDA image.
 _GIVE_UP_SECONDS = 30 * 60
@@ -56,6 +56,8 @@ class Snapshot:
 
     def progress(self, workload: Object) -> Progress:
         status, metadata = workload.get("status", {}), workload["metadata"]
+        if workload["kind"] == "Pool":
+            return Progress(0, 0, status.get("observedGeneration", 0) >= metadata["generation"])
         if workload["kind"] == "Deployment":
             wanted, keys = workload["spec"]["replicas"], ["replicas", "updatedReplicas", "availableReplicas"]
         else:
@@ -92,7 +94,7 @@ class Snapshot:
         else:
             generation = annotations.get("deprecated.daemonset.template.generation")
             owned = [pod for pod in owned if resources.labels_of(pod).get("pod-template-generation") == generation]
-        return [pod for pod in owned if not pods.is_leaving(pod) and not pods.has_ended(pod)]
+        return [pod for pod in owned if not resources.is_leaving(pod) and not pods.has_ended(pod)]
 
 
 class Watch:
@@ -131,7 +133,7 @@ class Watch:
         if trouble is None:
             return False
         key = (workload, trouble.cause.split()[0])
-        if trouble.cause.startswith("no node fits") and any(map(pods.is_leaving, snapshot.of("Pod").values())):
+        if trouble.cause.startswith("no node fits") and any(map(resources.is_leaving, snapshot.of("Pod").values())):
             # A pod on its way out may hold the very GPU that this one needs.
             self._troubled_since.pop(key, None)
         return now - self._troubled_since.setdefault(key, now) >= trouble.patience

@@ -2,11 +2,10 @@
 
 import collections
 import dataclasses
-import json
 from collections.abc import Iterator, Sequence
 
-from mlyard.cluster import pods
-from mlyard.cluster.api import Api
+from mlyard.cluster import gpus, pods, usage
+from mlyard.cluster.api import Api, ApiError
 from mlyard.cluster.rollouts import Snapshot
 from mlyard.errors import MlyardError
 from mlyard.repo import Stack
@@ -14,7 +13,7 @@ from mlyard.repo.problems import suggestion
 from mlyard.spec import resources
 from mlyard.spec.resources import Object, Phase
 
-READY, STARTING, FAILING = "Ready", "Starting", "Failing"
+READY, STARTING, FAILING, INCOMPLETE = "Ready", "Starting", "Failing", "Incomplete"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,25 +60,32 @@ def deployed_commit(api: Api, stack: Stack) -> str | None:
 class _Reader:
     def __init__(self, api: Api, stack: Stack) -> None:
         self._api, self._stack = api, stack
-        self._here = Snapshot(api, stack.namespace)
+        self._here, self._usage = Snapshot(api, stack.namespace), usage.Usage(api)
 
     def pools(self) -> Iterator[Row]:
         if not self._stack.settings.cluster.platform:
             return
-        system, nodes = Snapshot(self._api, resources.SYSTEM_NAMESPACE), self._api.list("Node")
-        for record in self._own(system, "ConfigMap", "NodePool"):
-            pool = json.loads(record["data"]["pool.json"])
-            members = [node for node in nodes if pool["selector"].items() <= resources.labels_of(node).items()]
+        system = Snapshot(self._api, resources.SYSTEM_NAMESPACE)
+        for record in self._own(system, "Pool", "NodePool"):
+            name, pool = record["metadata"]["name"], record["spec"]
+            if name not in self._usage.pools:
+                continue
+            members = [self._usage.nodes[each] for each in self._usage.members(name)]
             ready = [node for node in members if resources.condition(node, "Ready")]
-            whole, detail = len(ready) >= pool["nodes"], f"{len(ready)}/{pool['nodes']} nodes"
-            if gpu := pool["gpu"]:
-                offered = sum(int(node["status"]["allocatable"].get(resources.GPU_RESOURCE, 0)) for node in ready)
-                declared = gpu["perNode"] * pool["nodes"]
-                whole &= offered >= declared
-                detail += f", {offered}/{declared} {'simulated ' if pool['simulated'] else ''}{gpu['model']} GPUs"
-            plugin = system.of("DaemonSet").get(record["metadata"]["name"])
-            trouble = system.progress(plugin).trouble if plugin and not whole else None
-            yield _row(record, READY if whole else "Incomplete", detail, trouble)
+            detail = (
+                f"{len(ready)} of up to {pool['nodes']} nodes"
+                if pool["elastic"]
+                else f"{len(ready)}/{pool['nodes']} nodes"
+            )
+            if gpu := pool.get("gpu"):
+                offered = sum(usage.usable(node).get(resource, 0) for node in ready for resource in pool["offers"])
+                unit = "GPUs" if sum(pool["offers"].values()) == gpu["perNode"] else "shares of GPUs"
+                declared = sum(pool["offers"].values()) * (len(ready) if pool["elastic"] else pool["nodes"])
+                detail += f", {offered}/{declared} {'simulated ' if pool['simulated'] else ''}{gpu['model']} {unit}"
+            faults = list(gpus.mismatches(self._usage, name))
+            plugin = system.of("DaemonSet").get(f"mlyard-pool-{name}")
+            trouble = system.progress(plugin).trouble if plugin and faults else None
+            yield _row(record, INCOMPLETE if faults else READY, "; ".join([detail, *faults[:3]]), trouble)
 
     def volumes(self) -> Iterator[Row]:
         for claim in self._own(self._here, "PersistentVolumeClaim", "Volume"):
@@ -99,6 +105,11 @@ class _Reader:
             failing = trouble and trouble.patience != float("inf")
             state = READY if all(each.done for each in progress.values()) else FAILING if failing else STARTING
             detail = ", ".join(f"{service} {each.ready}/{each.wanted}" for service, each in progress.items())
+            for deployment, each in zip(deployments, progress.values(), strict=True):
+                pool = resources.labels_of(deployment).get(resources.POOL)
+                if pool and each.trouble and "Insufficient nvidia.com/" in each.trouble.cause:
+                    [(resource, count)] = usage.gpus_of(deployment["spec"]["template"]["spec"]).most_common(1)
+                    trouble = pods.Trouble(self._why_waiting(pool, resource, count), each.trouble.patience)
             yield _row(deployments[0], state, detail, trouble)
 
     def jobs(self) -> Iterator[Row]:
@@ -117,6 +128,13 @@ class _Reader:
             pod for pod in self._here.of("Pod").values() if resources.labels_of(pod).get(resources.RUN_ID) == run_id
         ]
         facts = [f"run {run_id}", status.get("message"), status.get("restarts") and f"restarts: {status['restarts']}"]
+        if (
+            phase is Phase.WAITING
+            and str(facts[1]).endswith(resources.QUEUED)
+            and (ask := submission["spec"].get("queue"))
+        ):
+            why = self._why_waiting(ask["pool"], ask["resource"], ask["each"] * ask["pods"], run["metadata"]["name"])
+            facts[1] = f"{facts[1]}: {why}"
         facts += ["protected"] * (resources.is_protected(submission) and not phase.ended)
         state, trouble = str(phase), None
         if phase is Phase.RUNNING:
@@ -125,15 +143,22 @@ class _Reader:
             facts.append(f"{running}/{wanted} workers")
             state = state if running == wanted else STARTING
         if phase in (Phase.RUNNING, Phase.FAILED):
-            trouble = self._here.worst_trouble(pod for pod in workers if not pods.is_leaving(pod))
+            trouble = self._here.worst_trouble(pod for pod in workers if not resources.is_leaving(pod))
         return _row(submission, state, ", ".join(filter(None, facts)), trouble)
+
+    def _why_waiting(self, pool: str, resource: str, needed: int, run: str = "") -> str:
+        try:
+            return gpus.why_waiting(self._usage, pool, resource, needed, self._stack.namespace, run)
+        except ApiError:
+            # Someone with rights in one namespace may not see who else holds GPUs.
+            return f"needs {needed} of {resource} in {pool}"
 
     def _own(self, snapshot: Snapshot, kind: str, spec_kind: str) -> list[Object]:
         wanted = (self._stack.labels | {resources.KIND: spec_kind}).items()
         return [
             obj
             for obj in snapshot.of(kind).values()
-            if wanted <= resources.labels_of(obj).items() and not pods.is_leaving(obj)
+            if wanted <= resources.labels_of(obj).items() and not resources.is_leaving(obj)
         ]
 
 

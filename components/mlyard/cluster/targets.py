@@ -16,7 +16,7 @@ def pods_of(api: Api, stack: Stack, target: str) -> list[Object]:
     found = api.list("Pod", stack.namespace, labels)
     if not found and stack.settings.cluster.platform:
         found = api.list("Pod", resources.SYSTEM_NAMESPACE, labels)
-    found = sorted((pod for pod in found if not pods.is_leaving(pod)), key=pods.short_name)
+    found = sorted((pod for pod in found if not resources.is_leaving(pod)), key=pods.short_name)
     chosen = [pod for pod in found if not part or part in _parts(pod)]
     if found and not chosen:
         raise MlyardError(f"{name} has no part {part!r}; {suggestion(part, set().union(*map(_parts, found)))}")

@@ -1,18 +1,20 @@
-"""Run the controller: `python -m mlyard.controller HEALTH_URL`.
+"""Run the controller: `python -m mlyard.controller HEALTH_URL --pools|--no-pools`.
 
 kopf only watches. It keeps no state on the objects, since Pulumi owns the Submissions and Runs hold all that matters.
 """
 
 import asyncio
+import functools
 import logging
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import kopf
 
+from mlyard.cluster import usage
 from mlyard.cluster.api import Api
-from mlyard.controller import runs
+from mlyard.controller import pools, runs
 from mlyard.errors import MlyardError
 from mlyard.spec import resources
 
@@ -22,36 +24,74 @@ logger = logging.getLogger("mlyard")
 
 
 class Passes:
-    """Runs one pass at a time for each Submission, and another if anything changed during it."""
+    """Runs one pass at a time for each key, and another if anything changed during it."""
 
-    def __init__(self, api: Api) -> None:
-        self._api = api
-        self._changed: set[tuple[str, str]] = set()
-        self._tasks: dict[tuple[str, str], asyncio.Task[None]] = {}
+    def __init__(self, reconcile: Callable[..., bool]) -> None:
+        self._reconcile = reconcile
+        self._changed: set[tuple[str, ...]] = set()
+        self._tasks: dict[tuple[str, ...], asyncio.Task[None]] = {}
 
-    def request(self, key: tuple[str, str]) -> None:
+    def request(self, key: tuple[str, ...]) -> None:
         self._changed.add(key)
         if key not in self._tasks:
             self._tasks[key] = asyncio.create_task(self._until_settled(key))
 
-    async def _until_settled(self, key: tuple[str, str]) -> None:
+    async def _until_settled(self, key: tuple[str, ...]) -> None:
         pause = 0.25
         while key in self._changed:
             self._changed.discard(key)
             try:
-                if await asyncio.to_thread(runs.reconcile, self._api, *key):
+                if await asyncio.to_thread(self._reconcile, *key):
                     continue
                 pause = 1
             except Exception as error:
-                logger.warning("%s/%s: %s", *key, error, exc_info=not isinstance(error, MlyardError))
+                logger.warning("%s: %s", "/".join(key) or "pools", error, exc_info=not isinstance(error, MlyardError))
                 pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
             self._changed.add(key)
             await asyncio.sleep(pause)
         del self._tasks[key]
 
 
+def _watch_pools(passes: Passes, of_runs: Passes) -> None:
+    waiting: set[tuple[str, ...]] = set()
+    nodes: dict[str, object] = {}
+
+    @kopf.on.event(resources.API_VERSION, "pools")
+    async def pool_changed(**_: Any) -> None:
+        passes.request(())
+        for key in waiting:
+            of_runs.request(key)
+
+    @kopf.on.event(resources.KUEUE_API_VERSION, "workloads", labels={resources.RUN_ID: kopf.PRESENT})
+    async def workload_changed(
+        event: kopf.RawEvent, namespace: str | None, labels: Mapping[str, str], **_: Any
+    ) -> None:
+        key = (str(namespace), labels[resources.NAME])
+        is_waiting = event["type"] != "DELETED" and not usage.is_admitted(dict(event["object"]))
+        (waiting.add if is_waiting else waiting.discard)(key)
+        of_runs.request(key)
+        passes.request(())
+
+    @kopf.on.event("v1", "nodes")
+    async def node_changed(event: kopf.RawEvent, name: str, **_: Any) -> None:
+        # A node reports every few seconds, and mostly nothing that matters here.
+        node = dict(event["object"])
+        facts = (resources.labels_of(node), node["spec"], usage.usable(node))
+        if nodes.pop(name, None) != facts or event["type"] == "DELETED":
+            passes.request(())
+        nodes.update({} if event["type"] == "DELETED" else {name: facts})
+
+    @kopf.on.event("v1", "pods", when=lambda spec, **_: bool(usage.gpus_of(spec)))
+    @kopf.on.event("apps/v1", "deployments", labels={resources.POOL: kopf.PRESENT})
+    async def holder_changed(**_: Any) -> None:
+        passes.request(())
+
+
 def main() -> None:
-    passes = Passes(Api(None))
+    api = Api(None)
+    passes = Passes(functools.partial(runs.reconcile, api))
+    if "--pools" in sys.argv:
+        _watch_pools(Passes(functools.partial(pools.reconcile, api)), passes)
 
     @kopf.on.login()
     def login(**arguments: Any) -> kopf.ConnectionInfo | None:

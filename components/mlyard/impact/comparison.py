@@ -63,9 +63,19 @@ def _change(kind: str, name: str, old: _Objects, new: _Objects, before: Side, af
         name=name,
         effect=min((each.effect for each in outcomes), key=lambda each: each.rank) if old else Effect.STARTS,
         causes=_causes(kind, name, before, after),
-        notes=[each.note for each in outcomes if each.note],
+        notes=[each.note for each in outcomes if each.note] + _crowding(name, before, after),
         diff="".join(_diff(*pair) for pair in pairs),
     )
+
+
+def _crowding(pool: str, before: Side, after: Side) -> list[str]:
+    """Name what a smaller pool can no longer hold at once. What it cannot hold at all is an error."""
+    was, has = (side.specs[pool]["offers"] if pool in side.specs else 0 for side in (before, after))
+    if not 0 < has < was:
+        return []
+    asks = {name: each["asks"][pool] for name, each in after.specs.items() if each["asks"].get(pool)}
+    listed = ", ".join(f"{name} ({count})" for name, count in asks.items())
+    return [f"its {has} GPUs no longer fit these at once, so jobs will queue: {listed}"] * (sum(asks.values()) > has)
 
 
 def _causes(kind: str, name: str, before: Side, after: Side) -> list[str]:

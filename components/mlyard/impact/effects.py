@@ -8,6 +8,7 @@ from mlyard.spec import resources
 from mlyard.spec.resources import Object
 
 _SERVERS = ("Deployment", "DaemonSet", "StatefulSet")
+_MIG_LAYOUT = "nvidia.com/mig.config"
 _RECORDS = {"Namespace": "every volume and the record of runs", "CustomResourceDefinition": "the record of runs"}
 
 
@@ -28,6 +29,10 @@ def of_object(old: Object | None, new: Object | None) -> Outcome:
     if kind == "Submission" and (new is None or new["spec"]["runId"] != old["spec"]["runId"]):
         note = "it is protected, so up refuses until its run has ended" if resources.is_protected(old) else ""
         return Outcome(Effect.RERUNS if new else Effect.STOPS, note)
+    if kind == "Pool" and new and _MIG_LAYOUT in new["spec"]["labels"]:
+        is_resliced = old["spec"]["labels"].get(_MIG_LAYOUT, "all-disabled") != new["spec"]["labels"][_MIG_LAYOUT]
+        if is_resliced:
+            return Outcome(Effect.RESTARTS, "the GPU Operator slices its cards anew, which stops every GPU pod on it")
     if kind in _SERVERS and _has_pods(old):
         if new is None or not _has_pods(new):
             return Outcome(Effect.STOPS)

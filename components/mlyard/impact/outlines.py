@@ -31,7 +31,7 @@ class Outline(TypedDict):
     """GPUs, by pool."""
     offers: int
     price: float | None
-    """Of one of a pool's GPUs for an hour."""
+    """Of one of a pool's GPUs for an hour, or of its share of one."""
     builds: list[str]
     copies: list[str]
 
@@ -126,7 +126,8 @@ def _supply(stack: ResolvedStack, resolved: ResolvedSpec) -> tuple[int, float | 
         return 0, None
     prices = {name.lower(): price for name, price in stack.settings.prices.gpus.items()}
     price = stack.settings.prices.gpus.get(pool.name, prices.get(pool.gpu.model.lower()))
-    return pool.gpu.per_node * pool.nodes.size, price
+    shares = sum(pool.offers.values())
+    return shares * pool.nodes.size, price and price * pool.gpu.per_node / shares
 
 
 def _secrets(stack: ResolvedStack, names: Iterable[str]) -> dict[str, str]:

@@ -15,7 +15,8 @@ CLAIM = "PersistentVolumeClaim"
 
 # Besides the kinds that are wanted or recorded: all that an update which left no record can have made.
 _IN_A_STACK = (CLAIM, "Deployment", "Submission", "Service", "ConfigMap", "Secret", "ServiceAccount", "Ingress")
-_IN_THE_PLATFORM = ("ConfigMap", "DaemonSet", "Secret")
+_IN_THE_PLATFORM = ("ConfigMap", "DaemonSet", "Pool", "Secret")
+_OF_POOLS = ("Node", "RuntimeClass", "NodePool", "EC2NodeClass")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,8 +33,11 @@ class Change:
         places = {key[:2] for key in (*wanted, *state.objects)} | {(kind, stack.namespace) for kind in _IN_A_STACK}
         places |= {("CustomResourceDefinition", None)}
         if stack.settings.cluster.platform:
-            places |= {("Node", None), *((kind, resources.SYSTEM_NAMESPACE) for kind in _IN_THE_PLATFORM)}
-        live = [obj for kind, place in places for obj in api.list(kind, place, metadata_only=kind != CLAIM)]
+            places |= {(kind, resources.SYSTEM_NAMESPACE) for kind in _IN_THE_PLATFORM}
+            places |= {(kind, None) for kind in _OF_POOLS}
+        live = [
+            obj for kind, place in places for obj in api.list(kind, place, metadata_only=kind not in (CLAIM, "Node"))
+        ]
         return cls(stack, wanted, state, {resources.key_of(obj): obj for obj in live})
 
     def own(self, kind: str | None = None) -> Iterator[tuple[Object, Object | None]]:
@@ -47,12 +51,15 @@ class Change:
         """Whether workloads are to go. Pulumi deletes last, so new servers may find no room until it has."""
         return any(wanted is None for kind in ("Deployment", "Submission") for _, wanted in self.own(kind))
 
+    @functools.cached_property
+    def edited(self) -> list[Key]:
+        """The objects that Pulumi has to make or edit."""
+        recorded = {key: applied(each.seen) for key, each in self.state.objects.items()}
+        return [key for key, obj in self.wanted.items() if recorded.get(key) != fingerprint(obj)]
+
     @property
     def size(self) -> int:
-        """How many objects Pulumi has to make, edit or delete."""
-        recorded = {key: applied(each.seen) for key, each in self.state.objects.items()}
-        edited = sum(recorded.get(key) != fingerprint(obj) for key, obj in self.wanted.items())
-        return edited + len(recorded.keys() - self.wanted.keys())
+        return len(self.edited) + len(self.state.objects.keys() - self.wanted.keys())
 
 
 def applied(obj: Object) -> str | None:

@@ -26,7 +26,7 @@ Ready = pulumi.Output[pulumi.Resource]
 SecretData = Mapping[str, Mapping[str, str]]
 
 # A claim may bind only once a pod uses it, and an Ingress may never get an address. The Waiter covers the others.
-_NOT_AWAITED = (*rollouts.KINDS, "Service", "PersistentVolumeClaim", "Ingress")
+_NOT_AWAITED = ("Deployment", "DaemonSet", "Service", "PersistentVolumeClaim", "Ingress")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,11 +94,6 @@ class Component(pulumi.ComponentResource):
         annotations |= {"pulumi.com/patchForce": "true", resources.APPLIED: fingerprint(obj)}
         if kind in _NOT_AWAITED:
             annotations["pulumi.com/skipAwait"] = "true"
-        if kind == "Node":
-            # When a node changes pools, the old pool's patch goes last. It must not take the new label with it.
-            pool = metadata["labels"][resources.POOL]
-            kind, name = "NodePatch", f"{pool}/{name}"
-            annotations[resources.FIELD_MANAGER] = resources.pool_manager(pool)
         properties = obj | {"metadata": metadata | {"annotations": annotations}}
         if kind == "Secret":
             properties["data"] = pulumi.Output.secret(dict(secrets[metadata["name"]]))

@@ -13,7 +13,7 @@ from mlyard.impact import outlines
 from mlyard.infra.component import Component, Ready
 from mlyard.infra.image import Promoted
 from mlyard.infra.site import Site
-from mlyard.render import images, pods
+from mlyard.render import images
 from mlyard.spec import resources
 
 __all__ = ["App", "NodePool", "Site", "TensorFlowJob", "Volume", "deploy"]
@@ -41,7 +41,7 @@ class _SpecComponent(Component, Generic[S]):
         used |= {volume for role in resolved.spec.roles for volume in role.container.volumes.values()}
         if unmade := sorted(used - site.components.keys()):
             raise pulumi.RunError(f"{name} uses {', '.join(unmade)}. Make their components first.")
-        after = [*site.basics, *(site.components[each].ready for each in sorted(used)), *self._also_after()]
+        after = [self._first_after(), *(site.components[each].ready for each in sorted(used)), *self._also_after()]
         for role in resolved.spec.roles:
             if context := resolved.builds.get(role.path):
                 digest, pin = images.promoted_digest(resolved, role), resolved.pin
@@ -63,6 +63,9 @@ class _SpecComponent(Component, Generic[S]):
             await asyncio.wait(others, timeout=_SECONDS_FOR_THE_REST)
             raise
 
+    def _first_after(self) -> Ready:
+        return self._site.basics
+
     def _also_after(self) -> list[Ready]:
         return []
 
@@ -74,19 +77,27 @@ class _SpecComponent(Component, Generic[S]):
 
 
 class NodePool(_SpecComponent[spec.NodePool]):
-    """Labels the pool's nodes and runs its device plugin: NVIDIA's, or the simulated one."""
+    """Has the controller mark the pool's nodes and make its queue, and runs its device plugin."""
 
     _KIND = "NodePool"
     node_selector: dict[str, str]
     gpus: int
     """How many the whole pool has."""
 
+    def __init__(self, site: Site, name: str, opts: pulumi.ResourceOptions | None = None) -> None:
+        super().__init__(site, name, opts)
+        if self._children and not pulumi.runtime.is_dry_run():
+            record = rollouts.Workload("Pool", resources.SYSTEM_NAMESPACE, name)
+            before = site.nodes_marked
+            marked: pulumi.Output[None] = self.applied.apply(lambda _: site.target.waiter.until_ready([record]))
+            site.nodes_marked = marked.apply(lambda _: before)
+
     def _also_after(self) -> list[Ready]:
-        cluster = self._site.target.stack.settings.cluster
-        return self._site.controller_image() if cluster.gpus == "simulated" and cluster.platform else []
+        # This order also holds in reverse, so the controller is still there to unmark the nodes on `destroy`.
+        return [self._site.platform.ready] if self._site.platform else []
 
     def _set_outputs(self) -> dict[str, object]:
-        self.node_selector = pods.node_selector(self.spec)
+        self.node_selector = self.spec.selector
         self.gpus = self.spec.gpu.per_node * self.spec.nodes.size if self.spec.gpu else 0
         return {"nodeSelector": self.node_selector, "gpus": self.gpus}
 
@@ -104,6 +115,9 @@ class App(_SpecComponent[spec.App]):
     _KIND = "App"
     addresses: dict[str, dict[str, str]]
     """`host:port` inside the cluster, by service and port name."""
+
+    def _first_after(self) -> Ready:
+        return self._site.nodes_marked
 
     def _is_awaited(self) -> bool:
         # Waiting here for room that a deletion will make would keep Pulumi from ever getting to that deletion.

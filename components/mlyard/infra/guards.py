@@ -3,12 +3,14 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 from http import HTTPStatus
 
+from mlyard.cluster import usage
 from mlyard.cluster.api import Api, ApiError
 from mlyard.errors import MlyardError, RefusedError
 from mlyard.infra.change import CLAIM, Change, applied, is_of
 from mlyard.infra.state import State
 from mlyard.render import registry, volumes
 from mlyard.repo import InvalidError, Problem, ResolvedStack, Stack
+from mlyard.repo.problems import suggestion
 from mlyard.spec import resources
 from mlyard.spec.resources import Object, Phase
 
@@ -18,7 +20,7 @@ def check(api: Api, stack: ResolvedStack, objects: Iterable[Object], state: Stat
     change = Change.read(api, stack, objects, state or State())
     if found := refusals(api, change):
         raise RefusedError.because(found)
-    if problems := [*_missing_nodes(change), *_bad_patches(api, change)]:
+    if problems := [*_pools_against_nodes(change), *_bad_patches(api, change)]:
         raise InvalidError(problems)
     return change
 
@@ -133,7 +135,7 @@ def _nothing_is_taken_over(change: Change) -> Iterator[str]:
             is_platform = name == resources.SYSTEM_NAMESPACE
             fix = " To use its platform, set `platform: false` under mlyard:cluster." if is_platform else ""
             yield f"{kind} {name} belongs to {_owner(live)}.{fix}"
-        elif kind != "Node":
+        else:
             labels = " ".join(f"{label}={value}" for label, value in change.stack.labels.items())
             yield f"{kind} {name} exists and is not mlyard's. Use another name, or hand it over: label it {labels}"
 
@@ -162,14 +164,32 @@ _GUARDS: tuple[Callable[[Change], Iterator[str]], ...] = (
 )
 
 
-def _missing_nodes(change: Change) -> Iterator[Problem]:
-    """Patching a node that is not there would create an empty Node object."""
+def _pools_against_nodes(change: Change) -> Iterator[Problem]:
     stack = change.stack
+    owners: dict[str, str] = {}
+    nodes = {name: node for (kind, _, name), node in change.live.items() if kind == "Node"}
     fix = "run `mlyard sandbox start` to add it" if stack.settings.cluster.sandbox else "see `kubectl get nodes`"
-    for key, wanted in change.wanted.items():
-        if key[0] == "Node" and key not in change.live:
-            pool = stack.specs[resources.labels_of(wanted)[resources.NAME]]
-            yield pool.document.problem(("nodes", "names"), f"the cluster has no node {key[2]!r}; {fix}")
+    has_karpenter = ("CustomResourceDefinition", None, "nodepools.karpenter.sh") in change.live
+    pools = {name: pool for (kind, _, name), pool in change.wanted.items() if kind == "Pool"}
+    for name, pool in pools.items():
+        problem = stack.specs[name].document.problem
+        for index, node in enumerate(pool["spec"].get("names", ())):
+            if node not in nodes:
+                yield problem(
+                    ("nodes", "names", index), f"the cluster has no node {node!r}; {suggestion(node, nodes, fix)}"
+                )
+        for node in [node for node in nodes if usage.is_member(nodes[node], pool)]:
+            if owners.setdefault(node, name) != name:
+                yield problem(("nodes",), f"node {node} is also in pool {owners[node]}; keep it in one")
+        if ("NodePool", None, stack.pools[name].object_name) in change.wanted and not has_karpenter:
+            yield problem(("nodes", "karpenter"), "the cluster has no Karpenter; install it first")
+    # A node that is closed to all pods, such as a control plane's, is no place for them either.
+    closing = {node: pools[name]["spec"].get("taints", []) for node, name in owners.items()}
+    taints = (closing.get(name, node.get("spec", {}).get("taints", [])) for name, node in nodes.items())
+    if any(closing.values()) and all(any(each["effect"] != "PreferNoSchedule" for each in its) for its in taints):
+        name = next(owners[node] for node in closing if closing[node])
+        message = "with these, no node is left for pods that need no GPU, mlyard's own among them; write `taints: []`"
+        yield stack.specs[name].document.problem(("taints",), message)
 
 
 def _bad_patches(api: Api, change: Change) -> Iterator[Problem]:

@@ -1,4 +1,4 @@
-"""The platform that one stack on each cluster owns: JobSet, and the controller that needs it."""
+"""The platform that one stack on each cluster owns: the add-ons, and the controller that needs them."""
 
 import functools
 from collections.abc import Sequence
@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import pulumi
 
 from mlyard.cluster import rollouts
+from mlyard.infra import state
 from mlyard.infra.component import Component, Ready, Target
-from mlyard.render import platform
-from mlyard.spec import images, resources
-
-_JOBSET_CONTROLLER = rollouts.Workload("Deployment", resources.SYSTEM_NAMESPACE, "jobset-controller")
+from mlyard.render import addons, platform
+from mlyard.render.metadata import present
+from mlyard.spec import resources
 
 
 class Platform(Component):
@@ -20,23 +20,23 @@ class Platform(Component):
         self, target: Target, after: Ready, image: Sequence[Ready], opts: pulumi.ResourceOptions | None = None
     ) -> None:
         super().__init__("Platform", "platform", opts)
-        # A replacement may be a folder, for a machine that reaches no registry at all.
-        chart = images.replacement(images.JOBSET_CHART, target.stack.settings.images) or images.JOBSET_CHART
-        if not chart.startswith(("/", "./")):
-            chart = f"oci://{chart.removesuffix(f':{images.JOBSET_VERSION}')}"
-        release = {
-            "name": "jobset",
-            "namespace": self.namespace,
-            "chart": chart,
-            "version": images.JOBSET_VERSION,
-            "values": platform.jobset_values(target.stack),
-            "skipAwait": True,
-            "compat": "true",
-        }
         options = pulumi.ResourceOptions(parent=self, provider=target.provider, depends_on=[after])
-        # The controller looks JobSet's API up once, at start, so it comes after this.
-        self._children.append(pulumi.CustomResource("kubernetes:helm.sh/v3:Release", "jobset", release, options))
+        releases = addons.releases(target.stack)
+        for release in releases:
+            inputs = present(
+                name=release.name,
+                namespace=self.namespace,
+                chart=release.chart,
+                version=release.version,
+                repositoryOpts=release.repository and {"repo": release.repository},
+                values=release.values,
+                skipAwait=True,
+                compat="true",
+            )
+            # The controller looks their APIs up once, at start, so it comes after these.
+            self._children.append(pulumi.CustomResource(state.RELEASE, release.name, inputs, options))
         objects = platform.objects(target.stack)
         self._declare(target, objects, [after, *image])
-        servers = [_JOBSET_CONTROLLER, *rollouts.workloads(objects)]
+        servers = [rollouts.Workload("Deployment", self.namespace, each.deployment) for each in releases]
+        servers += rollouts.workloads(objects)
         self._finish(functools.partial(target.waiter.until_ready, servers), namespace=self.namespace)

@@ -1,7 +1,7 @@
 """Finding the exact commit and images with which a stack runs a spec."""
 
 from mlyard import render, spec
-from mlyard.cluster import pods, registries, status
+from mlyard.cluster import registries, status
 from mlyard.cluster.api import Api
 from mlyard.errors import MlyardError
 from mlyard.infra import engine
@@ -65,7 +65,7 @@ def _digest(api: Api, stack: ResolvedStack, resolved: ResolvedSpec, role: Role) 
     digests = {
         container["imageID"].partition("@")[2]
         for pod in api.list("Pod", stack.namespace, stack.labels | {resources.NAME: resolved.spec.name})
-        if not pods.is_leaving(pod) and any(each["image"] == reference for each in pod["spec"]["containers"])
+        if not resources.is_leaving(pod) and any(each["image"] == reference for each in pod["spec"]["containers"])
         for container in pod["status"].get("containerStatuses", [])
         if container["name"] == resources.MAIN_CONTAINER and "@" in container.get("imageID", "")
     }

@@ -7,10 +7,9 @@ from collections.abc import Iterator
 
 from mlyard.cluster.api import Api
 from mlyard.infra.change import CLAIM, Change, applied
+from mlyard.render import addons
 from mlyard.spec import resources
 from mlyard.spec.resources import Object
-
-HELM_RELEASES = ("jobset",)
 
 _HOLD_DATA = (CLAIM, "Namespace", "CustomResourceDefinition")
 
@@ -31,16 +30,9 @@ def misrecorded(change: Change) -> list[str]:
 
 def leftovers(change: Change) -> list[Object]:
     """Return what mlyard made for this stack that is neither recorded nor wanted, so that Pulumi would never see it."""
-    found = []
-    for live, wanted in change.own():
-        recorded = change.state.objects.get(resources.key_of(live))
-        known = [each for each in (wanted, recorded and recorded.declared) if each]
-        if live["kind"] == "Node":
-            known = [each for each in known if _pool(each) == _pool(live)]
-        # Controllers copy labels, and some copy annotations, to what they make.
-        if applied(live) and not known and not live["metadata"].get("ownerReferences"):
-            found.append(live)
-    return found
+    # Controllers copy labels, and some copy annotations, to what they make.
+    made = (live for live, wanted in change.own() if not wanted and not live["metadata"].get("ownerReferences"))
+    return [obj for obj in made if applied(obj) and resources.key_of(obj) not in change.state.objects]
 
 
 def sweep(api: Api, change: Change) -> Iterator[str]:
@@ -50,14 +42,11 @@ def sweep(api: Api, change: Change) -> Iterator[str]:
         if kind in _HOLD_DATA:
             command = f"kubectl delete {kind.lower()} {name}" + f" --namespace {namespace}" * bool(namespace)
             yield f"Kept {kind} {name}, which no spec wants and Pulumi has no record of. To delete its data: {command}"
-        elif kind == "Node":
-            api.apply({"kind": kind, "metadata": {"name": name}}, resources.pool_manager(_pool(obj)))
-            yield f"Took node {name} out of pool {_pool(obj)}, where an interrupted update left it."
         else:
             api.delete(obj, propagationPolicy="Foreground", preconditions={"uid": obj["metadata"]["uid"]})
             yield f"Deleted {kind} {name}, which an interrupted update left."
     # Helm refuses a name that has a revision. Without one, its install adopts the objects that are there.
-    for name in HELM_RELEASES if change.stack.settings.cluster.platform else ():
+    for name in addons.NAMES if change.stack.settings.cluster.platform else ():
         for revision in _revisions(change, name):
             is_cut_off = resources.labels_of(revision)["status"].startswith(("pending", "uninstalling"))
             if is_cut_off or name not in change.state.releases:
@@ -80,7 +69,3 @@ def _number(revision: Object) -> int:
 
 def _is_deployed(revision: Object) -> bool:
     return resources.labels_of(revision)["status"] == "deployed"
-
-
-def _pool(node: Object) -> str:
-    return resources.labels_of(node).get(resources.POOL, "")

@@ -58,15 +58,19 @@ class Site(Component):
         self.namespace, self.components = stack.namespace, {}
         self._images: dict[str, Image] = {}
         self._below = pulumi.ResourceOptions(parent=self)
-        self.target = Target(stack, api, Waiter(api), self._connect(stack))
+        self.target: Target = Target(stack, api, Waiter(api), self._connect(stack))
         data = {name: {stack.settings.secrets[name].key: encoded(value)} for name, value in held.items()}
         foundation = _Namespaces(self.target, data, self._below)
         self.registry = Registry(self.target, held, foundation.ready, self._below)
-        self.basics: list[Ready] = [foundation.ready, self.registry.ready]
+        # Everything waits for these, but records only the namespace: each dependency costs time in every update.
+        both = pulumi.Output.all(foundation.ready, self.registry.ready)
+        self.basics: Ready = both.apply(lambda _: self.target.namespaces[stack.namespace])
+        self.nodes_marked = self.basics
+        """Also waits for the pools' taints, without which their nodes would take pods that need no GPU."""
         self.platform = None
         if stack.settings.cluster.platform:
             self.platform = Platform(self.target, foundation.ready, self.controller_image(), self._below)
-        self._finish(None, *self.basics, *([self.platform.ready] if self.platform else []), namespace=self.namespace)
+        self._finish(None, self.basics, *([self.platform.ready] if self.platform else []), namespace=self.namespace)
 
     def image(self, context: BuildContext, promoted: Promoted | None = None) -> Image:
         """Return the image of a build context. Specs that share a context share the image."""

@@ -4,20 +4,23 @@ import json
 import os
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from mlyard import render
 from mlyard.cluster import drift as drifts
-from mlyard.cluster import pods, rollouts
+from mlyard.cluster import gpus, rollouts
 from mlyard.cluster.api import Api
 from mlyard.cluster.drift import Drift
+from mlyard.cluster.usage import Usage
 from mlyard.errors import MlyardError, RefusedError
 from mlyard.infra import commits, guards, recovery
 from mlyard.infra.change import Change, applied
 from mlyard.infra.engine import Engine
 from mlyard.infra.locks import LockedError
 from mlyard.infra.state import OURS, State
+from mlyard.render import plugins
 from mlyard.repo import ResolvedStack, Stack, scaffold
+from mlyard.spec import resources
 from mlyard.tools.process import say
 
 TakesOver = Callable[[LockedError], bool]
@@ -27,12 +30,14 @@ _FEW_CHANGES = 20
 # Past this many, one refresh of everything is as quick, and the command line stays short.
 _MOST_TARGETS = 300
 _SECONDS_TO_VANISH = 180
+_SECONDS_TO_ADVERTISE = 20
 _YES = ("--yes", "--skip-preview", "--suppress-outputs")
 
 
 def up(api: Api, engine: Engine, stack: ResolvedStack, flags: Sequence[str], takes_over: TakesOver | None) -> None:
     """Guard, recover, update and wait. `takes_over` decides on a lock whose owner may be on another machine."""
     objects = render.objects(stack)
+    changed_pools: set[str] = set()
 
     def attempt() -> None:
         commits.check(api, stack)
@@ -40,6 +45,7 @@ def up(api: Api, engine: Engine, stack: ResolvedStack, flags: Sequence[str], tak
         if commits.is_allowed("new-cluster") and guards.other_cluster(api, state):
             state = _forget(engine, state)
         change = _once_deletions_end(lambda: guards.check(api, stack, objects, state))
+        changed_pools.update(name for kind, _, name in change.edited if kind == "Pool")
         _refresh(engine, state, recovery.misrecorded(change))
         skip = {"PULUMI_SKIP_CHECKPOINTS": "true"} if _needs_no_checkpoints(engine, change) else {}
         engine.run("up", *_YES, *flags, env=skip)
@@ -47,6 +53,18 @@ def up(api: Api, engine: Engine, stack: ResolvedStack, flags: Sequence[str], tak
     _in_turn(engine, attempt, takes_over)
     if not any(flag.startswith(("--target", "-t", "--exclude")) for flag in flags):
         rollouts.Watch(api).wait(rollouts.workloads(objects))
+        _let_nodes_catch_up(api, changed_pools)
+
+
+def _let_nodes_catch_up(api: Api, pools: Collection[str]) -> None:
+    """A node reports its plugin's devices a few seconds late. One that stays wrong is for `status` to tell."""
+    deadline = time.monotonic() + _SECONDS_TO_ADVERTISE
+    while (
+        pools
+        and time.monotonic() < deadline
+        and any(list(gpus.mismatches(now, each)) for now in [Usage(api)] for each in pools)
+    ):
+        time.sleep(0.5)
 
 
 def destroy(api: Api, engine: Engine, stack: Stack, *, delete_data: bool) -> None:
@@ -102,7 +120,7 @@ def _once_deletions_end(check: Callable[[], Change]) -> Change:
     deadline, said = time.monotonic() + _SECONDS_TO_VANISH, ""
     while True:
         change = check()
-        leaving = [live for live, wanted in change.own() if wanted and pods.is_leaving(live) and applied(live)]
+        leaving = [live for live, wanted in change.own() if wanted and resources.is_leaving(live) and applied(live)]
         if not (names := ", ".join(f"{obj['kind']} {obj['metadata']['name']}" for obj in leaving)):
             return change
         if time.monotonic() > deadline:
@@ -127,12 +145,14 @@ def _refresh(engine: Engine, state: State, urns: list[str]) -> None:
 def _needs_no_checkpoints(engine: Engine, change: Change) -> bool:
     """Whether all that the update can make is found again after a crash, and checkpoints would be slow.
 
-    That rules out a program with resources of its own, and the `pulumi` builder, which would push its tags twice.
+    That rules out a program with resources of its own, and the `pulumi` builder, which would push its tags twice,
+    and the GPU Operator, whose release no sweep could remove.
     """
     stack = change.stack
     return (
         change.size > _FEW_CHANGES
         and stack.settings.images.builder != "pulumi"
+        and not plugins.of_the_operator(stack)
         and engine.environment()
         .get("PULUMI_BACKEND_URL", os.environ.get("PULUMI_BACKEND_URL", ""))
         .startswith(("file:", "s3:"))

@@ -34,7 +34,9 @@ def objects(stack: ResolvedStack, resolved: ResolvedSpec) -> list[Object]:
             minReadySeconds=None if service.ports else _SECONDS_WITHOUT_A_CRASH,
             template=pods.template(stack, resolved, role, additions),
         )
-        made.append(owner.make("apps/v1", "Deployment", name, labels=selector, spec=deployment))
+        # By this label the controller keeps a server's GPUs out of the queue's quota.
+        held = {resources.POOL: gpus.pool} if (gpus := pods.gpus_of(stack, role)) else {}
+        made.append(owner.make("apps/v1", "Deployment", name, labels=selector | held, spec=deployment))
         if service.ports:
             ports = [{"name": port, "port": number, "targetPort": port} for port, number in service.ports.items()]
             made.append(owner.make("v1", "Service", name, labels=selector, spec={"selector": selector, "ports": ports}))

@@ -17,6 +17,7 @@ _CONTROLLER_SOURCES = (
     "errors.py",
     "spec/resources.py",
     "cluster/api.py",
+    "cluster/usage.py",
     "controller/*.py",
     "sandbox/device_plugin.py",
 )
@@ -93,7 +94,8 @@ def to_mirror(stack: ResolvedStack) -> dict[str, str]:
         public.append(images.REGISTRY)
     if settings.cluster.platform:
         public += [images.JOBSET, *filter(None, [settings.images.controller])]
-        if settings.cluster.gpus == "nvidia" and any(pool.gpu for pool in stack.pools.values()):
+        public += [images.KUEUE] * (settings.cluster.gpus != "none")
+        if settings.cluster.gpus == "nvidia" and any(p.gpu and p.plugin == "mlyard" for p in stack.pools.values()):
             public.append(images.NVIDIA_DEVICE_PLUGIN)
     places = {each: pulled(stack, each) for each in public if each}
     return {old: new for old, new in places.items() if old != new and not images.replacement(old, settings.images)}

@@ -6,7 +6,7 @@ import importlib.resources
 
 from mlyard import spec
 from mlyard.render import pods
-from mlyard.render.metadata import Owner, protection
+from mlyard.render.metadata import Owner, present, protection
 from mlyard.repo import ResolvedSpec, ResolvedStack
 from mlyard.spec import resources
 from mlyard.spec.resources import Object
@@ -14,6 +14,7 @@ from mlyard.spec.resources import Object
 _FILES = "/mlyard/files"
 _SCRATCH = "/mlyard/scratch"
 _WORKER = "worker"
+_NOT_TO_BE_MOVED = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
 
 
 def objects(stack: ResolvedStack, resolved: ResolvedSpec) -> list[Object]:
@@ -26,11 +27,13 @@ def objects(stack: ResolvedStack, resolved: ResolvedSpec) -> list[Object]:
     keys = {path: f"file-{number}" for number, path in enumerate(files)}
     additions = _worker_additions(job, run_id, keys)
     additions["metadata"]["labels"] |= owner.labels
-    body = {
+    body: Object = {
         "runId": run_id,
         "files": {keys[path]: base64.b64encode(content).decode() for path, content in files.items()},
         "template": _job_set(job, pods.template(stack, resolved, job.roles[0], additions)),
     }
+    if gpus := pods.gpus_of(stack, job.roles[0]):
+        body["queue"] = present(**gpus._asdict(), pods=job.workers.replicas, priority=job.priority, team=job.team)
     return [owner.make(resources.API_VERSION, "Submission", job.name, annotations=protection(job.protect), spec=body)]
 
 
@@ -64,7 +67,7 @@ def _worker_additions(job: spec.TensorFlowJob, run_id: str, keys: dict[str, str]
     # An injected sidecar would keep the pod running after training has ended.
     labels = {resources.RUN_ID: run_id, "sidecar.istio.io/inject": "false"}
     return {
-        "metadata": {"labels": labels},
+        "metadata": {"labels": labels, "annotations": _NOT_TO_BE_MOVED},
         "spec": {"restartPolicy": "Never", "containers": [main], "volumes": volumes},
     }
 

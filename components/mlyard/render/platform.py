@@ -1,10 +1,9 @@
-"""What one stack on each cluster runs for all: the custom resources, the controller, and JobSet's Helm values."""
+"""What one stack on each cluster runs for all: the custom resources and the controller."""
 
 from mlyard.render import images, pods
 from mlyard.render.metadata import Owner, present, protection
 from mlyard.repo import Stack
 from mlyard.spec import resources
-from mlyard.spec.images import JOBSET, qualified
 from mlyard.spec.resources import Object
 
 CONTROLLER = "mlyard-controller"
@@ -12,17 +11,23 @@ CONTROLLER = "mlyard-controller"
 _TEXT = {"type": "string"}
 _TIME = {"type": "string", "format": "date-time"}
 _RUN_ID = {"type": "string", "pattern": "^[0-9a-f]{10}$"}
+_ANY_OBJECT = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 _HEALTH_PORT = 8080
 
 _RULES = [
     {"apiGroups": [group], "resources": names, "verbs": verbs.split()}
     for group, names, verbs in [
-        (resources.GROUP, ["submissions"], "get list watch patch"),
+        (resources.GROUP, ["submissions", "pools"], "get list watch patch"),
         (resources.GROUP, ["runs"], "list watch create"),
-        (resources.GROUP, ["submissions/status", "runs/status"], "patch"),
+        (resources.GROUP, ["submissions/status", "runs/status", "pools/status"], "patch"),
         ("jobset.x-k8s.io", ["jobsets"], "list watch create delete"),
         ("", ["configmaps"], "create"),
-        ("", ["pods"], "list"),
+        ("", ["pods"], "list watch"),
+        ("", ["nodes"], "list watch patch"),
+        ("apps", ["deployments"], "list watch"),
+        ("kueue.x-k8s.io", ["workloads", "clusterqueues", "resourceflavors"], "list watch create patch delete"),
+        ("kueue.x-k8s.io", ["workloads/status"], "patch"),
+        ("kueue.x-k8s.io", ["localqueues"], "create"),
     ]
 ]
 
@@ -46,26 +51,12 @@ def objects(stack: Stack) -> list[Object]:
     return [
         _submission_definition(owner),
         _run_definition(owner),
+        _pool_definition(owner),
         owner.make("v1", "ServiceAccount", CONTROLLER),
         owner.make(f"{rbac}/v1", "ClusterRole", CONTROLLER, cluster_wide=True, rules=_RULES),
         owner.make(f"{rbac}/v1", "ClusterRoleBinding", CONTROLLER, cluster_wide=True, **binding),
         owner.make("apps/v1", "Deployment", CONTROLLER, spec=deployment),
     ]
-
-
-def jobset_values(stack: Stack) -> Object:
-    reference = images.pulled(stack, JOBSET)
-    repository, _, tag = qualified(reference).rpartition(":")
-    return {
-        "image": {
-            "repository": repository,
-            "tag": tag,
-            "pullPolicy": "IfNotPresent",
-            "pullSecrets": images.pull_secrets(stack, reference),
-        },
-        # The chart reserves half a CPU, which a one-node cluster cannot spare. Its limit stays at 2.
-        "controller": {"resources": {"requests": {"cpu": "50m"}}},
-    }
 
 
 def _controller_pod(stack: Stack) -> Object:
@@ -75,6 +66,8 @@ def _controller_pod(stack: Stack) -> Object:
         "name": "controller",
         "image": image,
         "command": ["python", "-m", "mlyard.controller", f"http://0.0.0.0:{_HEALTH_PORT}/healthz"],
+        # It looks Kueue's API up once, at start, so it must restart when that comes or goes.
+        "args": ["--no-pools"] if stack.settings.cluster.gpus == "none" else ["--pools"],
         "readinessProbe": health | {"periodSeconds": 2},
         "livenessProbe": health | {"initialDelaySeconds": 60, "periodSeconds": 30},
         "resources": {"requests": {"cpu": "20m", "memory": "128Mi"}},
@@ -90,7 +83,8 @@ def _submission_definition(owner: Owner) -> Object:
     spec = {
         "runId": _RUN_ID,
         "files": {"type": "object", "additionalProperties": {"type": "string", "format": "byte"}},
-        "template": {"type": "object", "x-kubernetes-preserve-unknown-fields": True},
+        "template": _ANY_OBJECT,
+        "queue": _ANY_OBJECT,
     }
     return _definition(owner, "Submission", spec, {"runId": _RUN_ID}, {"Run ID": ".spec.runId"}, protect=False)
 
@@ -108,12 +102,19 @@ def _run_definition(owner: Owner) -> Object:
     return _definition(owner, "Run", {"submission": _TEXT, "runId": _RUN_ID}, status, columns, protect=True)
 
 
+def _pool_definition(owner: Owner) -> Object:
+    status = {"observedGeneration": {"type": "integer"}, "forJobs": _ANY_OBJECT}
+    return _definition(
+        owner, "Pool", {}, status, {"Model": ".spec.gpu.model", "For jobs": ".status.forJobs"}, protect=False
+    )
+
+
 def _definition(
     owner: Owner, kind: str, spec: Object, status: Object, columns: dict[str, str], *, protect: bool
 ) -> Object:
-    plural = f"{kind.lower()}s"
+    plural, required = f"{kind.lower()}s", [name for name in spec if name != "queue"]
     properties = {
-        "spec": {"type": "object", "required": list(spec), "properties": spec},
+        "spec": {"type": "object", "required": required, "properties": spec} if spec else _ANY_OBJECT,
         "status": {"type": "object", "properties": status},
     }
     version = {

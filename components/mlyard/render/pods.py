@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from mlyard import spec
 from mlyard.render import images
@@ -12,7 +13,6 @@ from mlyard.spec import resources
 from mlyard.spec.kinds import Role
 from mlyard.spec.resources import Object
 
-GPU_TOLERATION = {"key": resources.GPU_RESOURCE, "operator": "Exists", "effect": "NoSchedule"}
 LOCKED_DOWN = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 RESTRICTED = LOCKED_DOWN | {
     "runAsNonRoot": True,
@@ -24,11 +24,17 @@ RESTRICTED = LOCKED_DOWN | {
 _SHARED_MEMORY = "/dev/shm"
 
 
+class Gpus(NamedTuple):
+    """What each pod of a role asks of its pool."""
+
+    pool: str
+    resource: str
+    each: int
+
+
 def template(stack: ResolvedStack, resolved: ResolvedSpec, role: Role, additions: Object) -> Object:
     """Return the role's pod template, with its kind's `additions` and then the user's `podPatch` merged in."""
-    container, cluster = role.container, stack.settings.cluster
-    pool = next(iter(stack.pools_for(role)), None)
-    gpus = role.resources.gpus if pool else 0
+    container, pool, gpus = role.container, next(iter(stack.pools_for(role)), None), gpus_of(stack, role)
     image = images.of_role(stack, resolved, role)
     amounts = present(cpu=role.resources.cpu, memory=role.resources.memory)
     mounts, volumes = _storage(stack, container, shared_memory=bool(gpus) or bool(resolved.run_id))
@@ -36,8 +42,8 @@ def template(stack: ResolvedStack, resolved: ResolvedSpec, role: Role, additions
         name=resources.MAIN_CONTAINER,
         image=image,
         args=[argument(each) for each in container.args],
-        env=_variables(stack, container, has_gpus=bool(gpus)),
-        resources=present(requests=amounts, limits=amounts | ({resources.GPU_RESOURCE: str(gpus)} if gpus else {})),
+        env=_variables(stack, _gpu_variables(pool if gpus else None, is_run=bool(resolved.run_id)) | container.env),
+        resources=present(requests=amounts, limits=amounts | ({gpus.resource: str(gpus.each)} if gpus else {})),
         volumeMounts=mounts,
         terminationMessagePolicy="FallbackToLogsOnError",
     )
@@ -45,9 +51,9 @@ def template(stack: ResolvedStack, resolved: ResolvedSpec, role: Role, additions
     pod = present(
         containers=[main],
         volumes=volumes,
-        nodeSelector=pool and node_selector(pool),
-        tolerations=pool and [GPU_TOLERATION],
-        runtimeClassName=cluster.runtime_class if gpus else None,
+        nodeSelector=pool and pool.selector,
+        tolerations=pool and tolerations(pool),
+        runtimeClassName=runtime_class(stack, pool) if pool and gpus else None,
         imagePullSecrets=images.pull_secrets(stack, image),
         serviceAccountName=account and (stack.settings.service_accounts[account].existing or account),
         automountServiceAccountToken=bool(account),
@@ -58,8 +64,20 @@ def template(stack: ResolvedStack, resolved: ResolvedSpec, role: Role, additions
     return result
 
 
-def node_selector(pool: spec.NodePool) -> dict[str, str]:
-    return dict(pool.nodes.selector) or {resources.POOL: pool.name}
+def gpus_of(stack: ResolvedStack, role: Role) -> Gpus | None:
+    pool = next(iter(stack.pools_for(role)), None)
+    resource = pool and pool.resource_for(role.resources.mig)
+    return Gpus(pool.name, resource, role.resources.gpus) if pool and resource and role.resources.gpus else None
+
+
+def tolerations(pool: spec.NodePool) -> list[Object]:
+    """Tolerate by key alone: a cloud gives its GPU nodes the usual taint with a value of its own."""
+    keys = [resources.GPU_RESOURCE] * bool(pool.gpu) + [taint.key for taint in pool.taints or ()]
+    return [{"key": key, "operator": "Exists"} for key in dict.fromkeys(keys)]
+
+
+def runtime_class(stack: Stack, pool: spec.NodePool) -> str | None:
+    return pool.object_name if pool.runtime else stack.settings.cluster.runtime_class
 
 
 def argument(text: str) -> str:
@@ -93,9 +111,15 @@ def _identity(item: Object) -> object:
     return item.get("mountPath") or item.get("name")
 
 
-def _variables(stack: Stack, container: spec.Container, *, has_gpus: bool) -> list[Object]:
-    # CUDA images set this to `all`, which would hand every GPU of the node to a pod that asked for none.
-    env = ({} if has_gpus else {"NVIDIA_VISIBLE_DEVICES": "void"}) | container.env
+def _gpu_variables(pool: spec.NodePool | None, *, is_run: bool) -> dict[str, str | spec.SecretRef]:
+    if pool is None:
+        # CUDA images set this to `all`, which would hand every GPU of the node to a pod that asked for none.
+        return {"NVIDIA_VISIBLE_DEVICES": "void"}
+    # TensorFlow takes all of a card's memory at once. Servers always get this, so that sharing a pool restarts none.
+    return {"TF_FORCE_GPU_ALLOW_GROWTH": "true"} if pool.sharing.time_slicing or not is_run else {}
+
+
+def _variables(stack: Stack, env: Mapping[str, str | spec.SecretRef]) -> list[Object]:
     return [
         variable(name, value)
         if isinstance(value, str)

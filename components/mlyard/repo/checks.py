@@ -3,37 +3,9 @@
 from collections.abc import Callable, Iterator
 
 from mlyard import spec
+from mlyard.repo import cuda, pool_checks
 from mlyard.repo.problems import Problem
 from mlyard.repo.resolved import ResolvedStack
-
-
-def gpus_fit_a_pool(stack: ResolvedStack) -> Iterator[Problem]:
-    if stack.settings.cluster.gpus == "none":
-        return
-    for resolved in stack.specs.values():
-        for role in resolved.spec.roles:
-            gpus, pools = role.resources.gpus, stack.pools_for(role)
-            if not gpus or (role.resources.pool and not pools):
-                continue
-            if len(pools) > 1:
-                message = f"several pools fit; add `pool:` with one of {', '.join(pool.name for pool in pools)}"
-            elif not pools:
-                message = f"no NodePool has {gpus} in one node; add one under gpu/, or ask for fewer"
-            elif gpus > (per_node := pools[0].gpu.per_node if pools[0].gpu else 0):
-                message = f"asks for {gpus}, but a node of pool {pools[0].name} has {per_node}; ask for fewer"
-            else:
-                continue
-            yield resolved.document.problem((*role.path, "gpus"), message)
-
-
-def nodes_are_in_one_pool(stack: ResolvedStack) -> Iterator[Problem]:
-    owners: dict[str, str] = {}
-    for pool in stack.pools.values():
-        for index, node in enumerate(pool.nodes.names):
-            if node in owners:
-                message = f"{node!r} is already in pool {owners[node]}; list each node once"
-                yield stack.specs[pool.name].document.problem(("nodes", "names", index), message)
-            owners.setdefault(node, pool.name)
 
 
 def services_have_their_own_names(stack: ResolvedStack) -> Iterator[Problem]:
@@ -82,9 +54,13 @@ Check = Callable[[ResolvedStack], Iterator[Problem]]
 
 # These hold whatever the stack, so they also run on files outside a repository.
 OF_SPECS: tuple[Check, ...] = (
-    nodes_are_in_one_pool,
+    pool_checks.pools_are_possible,
+    pool_checks.nodes_are_in_one_pool,
+    pool_checks.the_operator_has_one_setting,
+    cuda.drivers_fit_their_cards,
+    cuda.workloads_fit_their_pools,
     services_have_their_own_names,
     unshared_volumes_have_one_pod,
     runs_have_a_lasting_folder,
 )
-OF_STACKS: tuple[Check, ...] = (*OF_SPECS, gpus_fit_a_pool, shared_volumes_have_storage)
+OF_STACKS: tuple[Check, ...] = (*OF_SPECS, pool_checks.workloads_fit_a_pool, shared_volumes_have_storage)

@@ -9,8 +9,9 @@ from typing import Any
 
 from mlyard import spec
 from mlyard.errors import MlyardError
-from mlyard.repo import documents, splices, stack_files
+from mlyard.repo import documents, splices, stack_files, validation
 from mlyard.repo.problems import InvalidError, Problem, suggestion
+from mlyard.repo.references import References
 from mlyard.repo.repository import Repository
 from mlyard.repo.spec_files import Entry
 
@@ -44,6 +45,16 @@ class Draft:
     def set_setting(self, stack: str, path: Sequence[str], source: str | None) -> None:
         """Set a value under a `mlyard:` key to the YAML in `source`."""
         self._splice(self._repository.stack_path(stack), 0, ["config", stack_files.PREFIX + path[0], *path[1:]], source)
+
+    def written(self, name: str, stack: str | None = None) -> spec.Spec:
+        """Return a spec as its file has it, or as a stack does."""
+        if stack and name in (specs := self._repository.resolve(stack).specs):
+            return specs[name].spec
+        entry, problems = self._entry(name), list[Problem]()
+        unchecked = References("", self._repository.root, entry.folder, {})
+        if model := validation.validate(spec.KINDS[entry.kind], entry.document, unchecked, problems):
+            return model
+        raise InvalidError(problems)
 
     def rerun(self, name: str, stack: str | None = None) -> None:
         """Raise the counter past every value that the spec or any stack has, so that it names no earlier run."""

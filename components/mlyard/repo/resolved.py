@@ -66,7 +66,13 @@ class ResolvedStack(Stack):
         wanted = role.resources
         if wanted.pool:
             return [self.pools[wanted.pool]] if wanted.pool in self.pools else []
-        return [pool for pool in self.pools.values() if pool.gpu and 0 < wanted.gpus <= pool.gpu.per_node]
+        # Whole cards or slices are counted, so that turning time-slicing on for a pool draws no workload to it.
+        return [
+            pool
+            for pool in self.pools.values()
+            if pool.gpu and bool(wanted.mig) == bool(pool.sharing.mig)
+            if 0 < wanted.gpus <= pool.gpu.per_node * (pool.sharing.mig.get(wanted.mig, 0) if wanted.mig else 1)
+        ]
 
     def with_images(self, **changes: object) -> "ResolvedStack":
         """Return the stack with other `images` settings, which no check and no run ID depends on."""

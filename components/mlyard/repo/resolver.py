@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from mlyard import spec
-from mlyard.repo import builds, checks, documents, git, pins, programs, validation
+from mlyard.repo import builds, checks, documents, git, pins, pool_checks, programs, validation
 from mlyard.repo.problems import Problem, suggestion
 from mlyard.repo.references import References
 from mlyard.repo.resolved import ResolvedSpec, ResolvedStack
@@ -66,7 +66,7 @@ class Resolver:
         stack = ResolvedStack(self._project, file.name, self._root, file.settings, specs)
         pools_are_known = self._contents.complete and all(e.name in specs for e in included if e.kind == "NodePool")
         for check in checks.OF_SPECS if standalone else checks.OF_STACKS:
-            if pools_are_known or check is not checks.gpus_fit_a_pool:
+            if pools_are_known or check is not pool_checks.workloads_fit_a_pool:
                 problems += check(stack)
         return stack
 

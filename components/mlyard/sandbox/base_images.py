@@ -1,5 +1,6 @@
 """The few public images that a sandbox needs: copied in where they can be reached, else built from packages."""
 
+import functools
 import os
 import ssl
 import tarfile
@@ -9,10 +10,12 @@ from pathlib import Path
 from mlyard.spec import images
 from mlyard.tools import cache, catalog, crane, process
 from mlyard.tools.sources import ARCH
+from mlyard.tools.tool import Tool
 
 PAUSE = "registry.k8s.io/pause:3.10"
 PLATFORM = f"linux/{ARCH}"
 
+_ADD_ONS = {images.JOBSET: (images.JOBSET_CHART, catalog.JOBSET), images.KUEUE: (images.KUEUE_CHART, catalog.KUEUE)}
 _CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 
 
@@ -24,8 +27,9 @@ def provide(seed: str) -> dict[str, str]:
         if not _copied(reference, place):
             build(place)
             replacements[reference] = place
-    if images.JOBSET in replacements:
-        replacements[images.JOBSET_CHART] = str(catalog.JOBSET.install() / "chart")
+    for image, (chart, tool) in _ADD_ONS.items():
+        if image in replacements:
+            replacements[chart] = str(tool.install() / "chart")
     return replacements
 
 
@@ -75,12 +79,12 @@ def _python(place: str) -> None:
     _push(place, layer, "--cmd=python3", *(f"--env={name}={value}" for name, value in variables.items()))
 
 
-def _jobset(place: str) -> None:
+def _add_on(tool: Tool, place: str) -> None:
     def pack(folder: Path) -> None:
         with tarfile.open(folder / "layer.tar.gz", "w:gz", compresslevel=1) as layer:
-            layer.add(catalog.JOBSET.program, "manager", filter=lambda member: member.replace(mode=0o755, deep=False))
+            layer.add(tool.program, "manager", filter=lambda member: member.replace(mode=0o755, deep=False))
 
-    layer = cache.once(f"images/jobset-{images.JOBSET_VERSION}", pack) / "layer.tar.gz"
+    layer = cache.once(f"images/{tool.name}-{tool.version}", pack) / "layer.tar.gz"
     _push(place, layer, "--entrypoint=/manager", "--user=65532")
 
 
@@ -103,5 +107,5 @@ _STAND_INS: dict[str, Callable[[str], None]] = {
     PAUSE: _pause,
     images.REGISTRY: _registry,
     images.PYTHON: _python,
-    images.JOBSET: _jobset,
+    **{image: functools.partial(_add_on, tool) for image, (_, tool) in _ADD_ONS.items()},
 }

@@ -76,6 +76,9 @@ def start_api(sandbox: Sandbox, supervisor: Supervisor) -> None:
         "enable-aggregator-routing": "true",
         "requestheader-client-ca-file": etc / "front-proxy-ca.crt",
         "requestheader-username-headers": "X-Remote-User",
+        "requestheader-group-headers": "X-Remote-Group",
+        "proxy-client-cert-file": etc / "front-proxy-client.crt",
+        "proxy-client-key-file": etc / "front-proxy-client.key",
     }
     supervisor.start("kube-apiserver", "kube-apiserver", *flags(api))
     registry = {

@@ -1,9 +1,12 @@
-"""A device plugin for simulated GPUs: `python -m mlyard.sandbox.device_plugin NODE COUNT`.
+"""A device plugin for simulated GPUs: `python -m mlyard.sandbox.device_plugin NODE COUNT SLICES`.
 
-It speaks the kubelet's v1beta1 gRPC API as NVIDIA's plugin does. A container gets device IDs, and no device.
+The arguments are the hardware: how many cards, and as JSON the MIG slices of each. Like NVIDIA's plugin, it reads the
+file at `CONFIG_FILE` and speaks the kubelet's v1beta1 gRPC API. A container gets device IDs, and no device.
 """
 
 import hashlib
+import json
+import os
 import signal
 import sys
 import threading
@@ -14,12 +17,12 @@ from pathlib import Path
 from typing import Any
 
 import grpc
+import yaml
 from google.protobuf import descriptor_pb2, message_factory
 
 from mlyard.spec import resources
 
 FOLDER = Path("/var/lib/kubelet/device-plugins")
-_SOCKET = "mlyard-simulated-gpu.sock"
 _REGISTERED = Path("/tmp/registered")
 
 # The part of the kubelet's api.proto that is used here: each message's fields in order, from number 1.
@@ -55,12 +58,37 @@ def _message_classes() -> dict[str, Any]:
 _API = _message_classes()
 
 
-def device_ids(node: str, count: int) -> list[str]:
+def devices_by_resource(node: str, count: int, slices: dict[str, int], config: dict[str, Any]) -> dict[str, list[str]]:
     """IDs stay the same across restarts, because the kubelet remembers which pod holds which."""
-    return [f"GPU-simulated-{hashlib.sha256(node.encode()).hexdigest()[:8]}-{index}" for index in range(count)]
+    if config.get("version") != "v1":
+        raise SystemExit(f"unknown version of the configuration: {config.get('version')}")
+    cards = [f"simulated-{hashlib.sha256(node.encode()).hexdigest()[:8]}-{index}" for index in range(count)]
+    strategy = config.get("flags", {}).get("migStrategy", "none")
+    offered = {resources.GPU_RESOURCE: [f"GPU-{card}" for card in cards]}
+    if slices and strategy != "none":
+        if strategy == "single" and len(slices) > 1:
+            raise SystemExit("migStrategy single needs slices of one profile")
+        offered = {
+            resources.GPU_RESOURCE if strategy == "single" else resources.mig_resource(profile): [
+                f"MIG-{card}-{profile}-{index}" for card in cards for index in range(each)
+            ]
+            for profile, each in slices.items()
+        }
+    slicing = config.get("sharing", {}).get("timeSlicing", {})
+    for shared in slicing.get("resources", []):
+        if shared["replicas"] < 2:
+            raise SystemExit("the number of replicas must be at least 2")
+        if devices := offered.pop(shared["name"], None):
+            name = shared["name"] + ".shared" * slicing.get("renameByDefault", False)
+            offered[name] = [f"{device}::{replica}" for device in devices for replica in range(shared["replicas"])]
+    return offered
 
 
-def _serve(devices: list[str]) -> grpc.Server:
+def _socket(resource: str) -> Path:
+    return FOLDER / f"mlyard-{resource.partition('/')[2]}.sock"
+
+
+def _serve(resource: str, devices: list[str]) -> grpc.Server:
     def list_and_watch(_: bytes, context: grpc.ServicerContext) -> Iterator[bytes]:
         closed = threading.Event()
         context.add_callback(closed.set)
@@ -69,7 +97,8 @@ def _serve(devices: list[str]) -> grpc.Server:
 
     def allocate(request: bytes, _: grpc.ServicerContext) -> bytes:
         containers = _API["AllocateRequest"].FromString(request).container_requests
-        variables = [{"key": "NVIDIA_VISIBLE_DEVICES", "value": ",".join(each.devices_ids)} for each in containers]
+        visible = (sorted({replica.partition("::")[0] for replica in each.devices_ids}) for each in containers)
+        variables = [{"key": "NVIDIA_VISIBLE_DEVICES", "value": ",".join(each)} for each in visible]
         simulated = {"key": "MLYARD_SIMULATED_GPUS", "value": "true"}
         return _encode("AllocateResponse", container_responses=[{"envs": [each, simulated]} for each in variables])
 
@@ -80,16 +109,16 @@ def _serve(devices: list[str]) -> grpc.Server:
     }
     handler = grpc.method_handlers_generic_handler("v1beta1.DevicePlugin", methods)
     server = grpc.server(futures.ThreadPoolExecutor(8), [handler])
-    (FOLDER / _SOCKET).unlink(missing_ok=True)
-    server.add_insecure_port(f"unix:{FOLDER / _SOCKET}")
+    _socket(resource).unlink(missing_ok=True)
+    server.add_insecure_port(f"unix:{_socket(resource)}")
     server.start()
     return server
 
 
-def _register() -> None:
+def _register(resource: str) -> None:
     # grpcio would send the socket's path as the authority, which the kubelet refuses.
     options = [("grpc.default_authority", "localhost")]
-    request = _encode("RegisterRequest", version="v1beta1", endpoint=_SOCKET, resource_name=resources.GPU_RESOURCE)
+    request = _encode("RegisterRequest", version="v1beta1", endpoint=_socket(resource).name, resource_name=resource)
     with grpc.insecure_channel(f"unix:{FOLDER / 'kubelet.sock'}", options) as channel:
         register: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary("/v1beta1.Registration/Register")
         register(request, timeout=10)
@@ -99,24 +128,27 @@ def _encode(message: str, **fields: Any) -> bytes:
     return bytes(_API[message](**fields).SerializeToString())
 
 
-def main(node: str, count: int) -> None:
+def main(offered: dict[str, list[str]]) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     while True:
         # The kubelet dials back during registration, so serving comes first.
-        server = _serve(device_ids(node, count))
+        servers = [_serve(resource, devices) for resource, devices in offered.items()]
         try:
-            _register()
-            print(f"offering {count} simulated GPUs")
+            for resource, devices in offered.items():
+                _register(resource)
+                print(f"offering {len(devices)} simulated GPUs as {resource}")
             _REGISTERED.touch()
             # A kubelet that starts deletes every plugin's socket, and expects each to register anew.
-            while (FOLDER / _SOCKET).exists():
+            while all(_socket(resource).exists() for resource in offered):
                 time.sleep(0.5)
         except grpc.RpcError as error:
             print(f"the kubelet does not answer yet: {error.code()}")
             time.sleep(1)
         finally:
-            server.stop(None).wait()
+            for server in servers:
+                server.stop(None).wait()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]))
+    settings = yaml.safe_load(Path(os.environ["CONFIG_FILE"]).read_text())
+    main(devices_by_resource(sys.argv[1], int(sys.argv[2]), json.loads(sys.argv[3]), settings))

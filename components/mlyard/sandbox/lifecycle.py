@@ -24,6 +24,7 @@ from mlyard.tools import cache, catalog, process
 
 CPU_NODE = "cpu-1"
 _PATIENCE_SECONDS = 180
+_NODES_FOR_AN_AUTOSCALER = 2
 # Below the range that the kernel hands out by itself, and the ports that Kubernetes gives to Services.
 _HOST_PORTS = range(20_000, 30_000)
 
@@ -101,15 +102,22 @@ def _alone(sandbox: Sandbox) -> Iterator[None]:
 
 
 def _with_nodes_of(pools: Iterable[spec.NodePool], known: dict[str, Object]) -> dict[str, Object]:
-    nodes = {CPU_NODE: {"number": 1, "labels": {}, "taints": []}, **known}
+    # A node that no pool has any more stays, but no selector finds it.
+    nodes: dict[str, Object] = {CPU_NODE: {"number": 1, "labels": {}, "taints": []}}
+    nodes |= {name: node | {"labels": dict.fromkeys(node["labels"])} for name, node in known.items()}
     for pool in pools:
-        # As on a cloud, GPU nodes come tainted.
-        taints = [{"key": resources.GPU_RESOURCE, "value": "simulated", "effect": "NoSchedule"}] if pool.gpu else []
-        if pool.nodes.size > layout.MOST_NODES - len(nodes):
+        # GPU nodes come tainted, as on a cloud, so that the platform's pods keep off them from the start.
+        taints = [resources.GPU_TAINT] if pool.gpu else []
+        size = (
+            min(pool.nodes.size, _NODES_FOR_AN_AUTOSCALER)
+            if pool.nodes.karpenter or pool.nodes.autoscaled
+            else pool.nodes.size
+        )
+        if size > layout.MOST_NODES - len(nodes):
             raise MlyardError(f"Pool {pool.name} has too many nodes for a sandbox; override it in the stack file.")
-        for name in pool.nodes.names or [f"{pool.name}-{index + 1}" for index in range(pool.nodes.size)]:
+        for name in pool.nodes.names or [f"{pool.name}-{index + 1}" for index in range(size)]:
             first = nodes.get(name, {"number": len(nodes) + 1, "taints": taints})
-            nodes[name] = first | {"labels": dict(pool.nodes.selector)}
+            nodes[name] = first | {"labels": first.get("labels", {}) | ({} if pool.nodes.names else pool.selector)}
     return nodes
 
 
@@ -200,7 +208,7 @@ def _nodes_are_ready(api: Api, wanted: dict[str, Object]) -> bool:
             or not resources.condition(live[name], "Ready")
         ):
             return False
-        if not node["labels"].items() <= resources.labels_of(live[name]).items():
+        if any(resources.labels_of(live[name]).get(key) != value for key, value in node["labels"].items()):
             api.patch(live[name], {"metadata": {"labels": node["labels"]}})
     return api.get("ServiceAccount", "default", "default") is not None
 

@@ -37,14 +37,10 @@ def _backend_url(url: str) -> str:
     return url
 
 
-def _one_or_several(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
 class Ci(Model):
-    runner: Annotated[
-        tuple[_Label, ...], pydantic.BeforeValidator(_one_or_several, json_schema_input_type=str | list[str])
-    ] = pydantic.Field(default=("ubuntu-24.04",), min_length=1)
+    runner: Annotated[tuple[_Label, ...], values.ONE_OR_SEVERAL] = pydantic.Field(
+        default=("ubuntu-24.04",), min_length=1
+    )
     """The label, or labels, of a runner that reaches the cluster."""
     after: tuple[str, ...] = ()
     """Stacks that must have been deployed first."""

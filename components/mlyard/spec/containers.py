@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import pydantic
 
-from mlyard.spec import values
+from mlyard.spec import pools, values
 from mlyard.spec.base import Model, refers_to
 
 SecretName = Annotated[str, refers_to("secret")]
@@ -68,6 +68,8 @@ class Resources(Model):
     """GPUs for each replica."""
     pool: Annotated[str, refers_to("NodePool")] | None = None
     """The NodePool to run on. Optional where only one pool fits."""
+    mig: pools.MigProfile | None = None
+    """On a pool with MIG, the profile of which `gpus` are wanted."""
 
 
 class Container(Model):
@@ -76,6 +78,8 @@ class Container(Model):
         _BY_SHAPE,
     ]
     """An image reference, or `{build: FOLDER}`."""
+    cuda: Annotated[values.Text, pools.dotted("12.5")] | None = None
+    """The image's CUDA, to check against the pool, where its tag does not say."""
     args: tuple[values.Text, ...] = ()
     """Arguments. `$(NAME)` stands for one of the container's variables."""
     env: dict[

@@ -8,6 +8,9 @@ NVIDIA_DEVICE_PLUGIN = "nvcr.io/nvidia/k8s-device-plugin:v0.20.0"
 JOBSET_VERSION = "0.12.0"
 JOBSET = f"registry.k8s.io/jobset/jobset:v{JOBSET_VERSION}"
 JOBSET_CHART = f"registry.k8s.io/jobset/charts/jobset:{JOBSET_VERSION}"
+KUEUE_VERSION = "0.17.8"
+KUEUE = f"registry.k8s.io/kueue/kueue:v{KUEUE_VERSION}"
+KUEUE_CHART = f"registry.k8s.io/kueue/charts/kueue:{KUEUE_VERSION}"
 
 
 def qualified(reference: str) -> str:

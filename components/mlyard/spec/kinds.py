@@ -1,13 +1,14 @@
 """The kinds of spec. Defaults are part of the format: run IDs leave them out, so they never change."""
 
 import dataclasses
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal
 
 import pydantic
 
-from mlyard.spec import values
+from mlyard.spec import resources, values
 from mlyard.spec.base import Model, refers_to
 from mlyard.spec.containers import Container, Resources, VolumeName
+from mlyard.spec.pools import Gpu, Nodes, Sharing, WrittenTaint
 
 # A job's pod is named <name>-<10 of runId>-worker-0-<index of up to 4 digits>-<5 random>, in at most 63.
 _LONGEST_JOB_NAME = 32
@@ -41,38 +42,11 @@ class Spec(Model):
     """Shown by `status`. Changing it restarts nothing."""
     description: values.Text | None = None
     team: values.Text | None = None
+    """A job uses this team's quota, where its pool has one."""
 
     @property
     def roles(self) -> list[Role]:
         return []
-
-
-class Gpu(Model):
-    model: values.Text
-    """The card, such as T4 or V100."""
-    per_node: int = pydantic.Field(ge=1, le=64)
-    """GPUs in each node."""
-    driver_version: values.Text | None = None
-    """The NVIDIA driver that the nodes run."""
-
-
-class Nodes(Model):
-    names: tuple[values.ObjectName, ...] = ()
-    """Existing nodes, which get the pool's label."""
-    selector: dict[values.LabelKey, values.LabelValue] = pydantic.Field(default={})
-    """Labels that the pool's nodes already have."""
-    count: int | None = pydantic.Field(default=None, ge=1)
-    """How many nodes the selector matches."""
-
-    @pydantic.model_validator(mode="after")
-    def _one_source(self) -> Self:
-        if bool(self.names) == bool(self.selector) or bool(self.selector) != bool(self.count):
-            raise ValueError("give either names, or a selector and a count")
-        return self
-
-    @property
-    def size(self) -> int:
-        return self.count or len(self.names)
 
 
 class NodePool(Spec):
@@ -83,6 +57,52 @@ class NodePool(Spec):
     gpu: Gpu | None = None
     """Leave out for a CPU pool."""
     nodes: Nodes
+    sharing: Sharing = pydantic.Field(default_factory=Sharing)
+    taints: tuple[WrittenTaint, ...] | None = None
+    """Such as `team=ml:NoSchedule`. They keep other pods off. A GPU pool's default is `nvidia.com/gpu`."""
+    plugin: Literal["mlyard", "operator", "cloud"] = "mlyard"
+    """Who runs the device plugin: mlyard, NVIDIA's GPU Operator as an add-on, or the cloud."""
+    runtime: values.Name | None = None
+    """The containerd handler, usually `nvidia`, where it is not the nodes' default. mlyard makes its RuntimeClass."""
+    preemption: bool = False
+    """Let a job stop jobs of a lower priority, which go back in the queue."""
+    teams: dict[values.Name, Annotated[int, pydantic.Field(ge=0)]] = pydantic.Field(default={})
+    """The GPUs that each team's jobs can count on. What is idle is lent, and taken back."""
+
+    @property
+    def object_name(self) -> str:
+        return f"mlyard-pool-{self.name}"
+
+    @property
+    def selector(self) -> dict[str, str]:
+        """What pods select. An autoscaler knows a pool's own labels before it has any node, and not mlyard's."""
+        if self.nodes.karpenter:
+            return {resources.KARPENTER_POOL: self.object_name}
+        return dict(self.nodes.selector) or {resources.POOL: self.name}
+
+    @property
+    def offers(self) -> dict[str, int]:
+        """What each node advertises, by resource name."""
+        if self.gpu is None:
+            return {}
+        per_card = {str(self.resource_for(profile)): count for profile, count in self.sharing.mig.items()}
+        factor = self.gpu.per_node * (self.sharing.time_slicing or 1)
+        return {name: count * factor for name, count in (per_card or {resources.GPU_RESOURCE: 1}).items()}
+
+    def resource_for(self, profile: str | None) -> str | None:
+        """Return the resource that a pod asks for, if the pool has it. A sole profile needs no naming."""
+        layout = self.sharing.mig
+        if not layout:
+            return resources.GPU_RESOURCE if self.gpu and profile is None else None
+        profile = profile or (next(iter(layout)) if len(layout) == 1 else None)
+        if profile not in layout:
+            return None
+        return resources.GPU_RESOURCE if self.sharing.mig_strategy == "single" else resources.mig_resource(str(profile))
+
+    @property
+    def instance_types(self) -> tuple[str, ...]:
+        written = self.nodes.karpenter.instance_types if self.nodes.karpenter else ()
+        return written or (self.gpu.card.ec2.get(self.gpu.per_node, ()) if self.gpu else ())
 
 
 class Volume(Spec):
@@ -165,7 +185,16 @@ class Workers(Resources):
 class TensorFlowJob(Container, Spec):
     """A program that runs once on a group of all-reduce workers, each with its `TF_CONFIG`."""
 
-    NOT_IN_RUN_ID: ClassVar[set[str]] = {"version", "description", "team", "protect", "retries", "files"}
+    NOT_IN_RUN_ID: ClassVar[set[str]] = {
+        "version",
+        "description",
+        "team",
+        "cuda",
+        "priority",
+        "protect",
+        "retries",
+        "files",
+    }
 
     kind: Literal["TensorFlowJob"] = "TensorFlowJob"
     name: Annotated[str, values.name_of_at_most(_LONGEST_JOB_NAME), values.NOT_RESERVED]
@@ -180,6 +209,8 @@ class TensorFlowJob(Container, Spec):
     """How often the group restarts after a worker fails. Evictions do not count."""
     rerun: int = pydantic.Field(default=0, ge=0)
     """Raise it to run an unchanged job again."""
+    priority: int = pydantic.Field(default=0, ge=-1000, le=1000)
+    """Higher goes first in the pool's queue."""
     protect: bool = False
     """Refuse any change that would stop the run before it ends. Deploy `false` first to allow one."""
 

@@ -12,6 +12,8 @@ API_VERSION = f"{GROUP}/v1"
 JOBSET_API_VERSION = "jobset.x-k8s.io/v1alpha2"
 SYSTEM_NAMESPACE = "mlyard-system"
 GPU_RESOURCE = "nvidia.com/gpu"
+GPU_TAINT = {"key": GPU_RESOURCE, "value": "mlyard", "effect": "NoSchedule"}
+KUEUE_API_VERSION = "kueue.x-k8s.io/v1beta2"
 MAIN_CONTAINER = "main"
 
 # Labels
@@ -22,8 +24,10 @@ KIND = f"{GROUP}/kind"
 SERVICE = f"{GROUP}/service"
 POOL = f"{GROUP}/pool"
 RUN_ID = f"{GROUP}/run-id"
+KARPENTER_POOL = "karpenter.sh/nodepool"
 
 # Annotations
+TEAM = f"{GROUP}/team"
 VERSION = f"{GROUP}/version"
 PROTECT = f"{GROUP}/protect"
 PIN = f"{GROUP}/pin"
@@ -34,6 +38,8 @@ COMMIT = f"{GROUP}/commit"
 COMMIT_TIME = f"{GROUP}/commit-time"
 FIELD_MANAGER = "pulumi.com/patchFieldManager"
 
+QUEUED = "in the queue"
+"""Ends the message of a Run that waits for GPUs."""
 DIRTY = "-dirty"
 """Follows a deployed commit if the tree had uncommitted edits."""
 
@@ -59,9 +65,12 @@ def run_name(name: str, run_id: str) -> str:
     return f"{name}-{run_id}"
 
 
-def pool_manager(pool: str) -> str:
-    """Return the field manager of the labels that a pool puts on a node."""
-    return f"mlyard-pool-{pool}"
+def mig_resource(profile: str) -> str:
+    return f"nvidia.com/mig-{profile.replace('+', '.')}"
+
+
+def is_leaving(obj: Object) -> bool:
+    return "deletionTimestamp" in obj["metadata"]
 
 
 def phase_of(run: Object) -> Phase:

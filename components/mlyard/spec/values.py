@@ -128,6 +128,9 @@ def _image_reference(reference: str) -> str:
 Text = Annotated[
     str, pydantic.BeforeValidator(_as_text), pydantic.WithJsonSchema({"type": ["string", "number", "boolean"]})
 ]
+ONE_OR_SEVERAL = pydantic.BeforeValidator(
+    lambda value: [value] if isinstance(value, str) else value, json_schema_input_type=str | list[str]
+)
 NOT_RESERVED = pydantic.AfterValidator(_not_reserved)
 Name = Annotated[str, name_of_at_most(63)]
 Size = Annotated[Text, pydantic.AfterValidator(_canonical_size)]

@@ -1,6 +1,6 @@
 """Every outside program that mlyard runs, with its version and where to get it."""
 
-from mlyard.spec.images import JOBSET_VERSION
+from mlyard.spec.images import JOBSET_VERSION, KUEUE_VERSION
 from mlyard.tools.sources import ARCH, OS, Conda, Debian, GoModule, Release
 from mlyard.tools.tool import Tool
 
@@ -181,19 +181,16 @@ IPTABLES = Tool(
 IPROUTE = Tool("iproute2", "6", ("ip",), (Debian(("iproute2",)),))
 DOCKER = Tool("docker", "20", ("dockerd", "docker"), (Debian(("docker.io",)),))
 MMDEBSTRAP = Tool("mmdebstrap", "1", ("mmdebstrap",), (Debian(("mmdebstrap", "debian-archive-keyring")),))
-JOBSET = Tool(
-    "jobset",
-    JOBSET_VERSION,
-    ("manager",),
-    (
-        GoModule(
-            "sigs.k8s.io/jobset",
-            f"require sigs.k8s.io/jobset v{JOBSET_VERSION}",
-            copies={"chart": ("sigs.k8s.io/jobset", "charts/jobset")},
-        ),
-    ),
-    on_machine=None,
-)
+
+
+def _add_on(name: str, version: str, command: str = "") -> Tool:
+    module = f"sigs.k8s.io/{name}"
+    source = GoModule(module + command, f"require {module} v{version}", copies={"chart": (module, f"charts/{name}")})
+    return Tool(name, version, ("manager",), (source,), on_machine=None)
+
+
+JOBSET = _add_on("jobset", JOBSET_VERSION)
+KUEUE = _add_on("kueue", KUEUE_VERSION, "/cmd/kueue")
 
 FOR_THE_ENGINE = (PULUMI, KUBERNETES_PROVIDER, KUBECTL, CRANE)
 FOR_THE_SANDBOX = (KUBERNETES, ETCD, COREDNS, RUNC, CONTAINERD, REGISTRY, IPTABLES, IPROUTE)

@@ -1,0 +1,160 @@
+"""Who holds the cluster's GPUs, and who waits for them."""
+
+import collections
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from mlyard.cluster.api import Api
+from mlyard.spec import resources
+from mlyard.spec.resources import Object
+
+
+class Hold(NamedTuple):
+    pod: Object
+    node: str
+    resource: str
+    gpus: int
+
+    @property
+    def holder(self) -> tuple[str, str]:
+        """The namespace, and the spec's name or else the pod's."""
+        metadata = self.pod["metadata"]
+        return metadata["namespace"], resources.labels_of(self.pod).get(resources.NAME, metadata["name"])
+
+
+def gpus_of(pod_spec: Object) -> collections.Counter[str]:
+    asked = collections.Counter[str]()
+    for container in pod_spec["containers"]:
+        limits = container.get("resources", {}).get("limits", {})
+        asked.update({name: int(count) for name, count in limits.items() if is_gpu(name)})
+    return asked
+
+
+def is_gpu(resource: str) -> bool:
+    return resource.startswith((resources.GPU_RESOURCE, "nvidia.com/mig-"))
+
+
+def is_member(node: Object, pool: Object) -> bool:
+    selector = pool["spec"].get("selector")
+    is_selected = bool(selector) and selector.items() <= resources.labels_of(node).items()
+    return is_selected or node["metadata"]["name"] in pool["spec"].get("names", ())
+
+
+def usable(node: Object) -> dict[str, int]:
+    """Return the GPUs that pods can be placed on."""
+    if not resources.condition(node, "Ready") or node.get("spec", {}).get("unschedulable"):
+        return {}
+    return {name: int(count) for name, count in node["status"].get("allocatable", {}).items() if is_gpu(name)}
+
+
+def demand(workload: Object) -> tuple[str, int, int]:
+    """Return what a Workload asks for: the resource, how much of it for each pod, and how many pods."""
+    [pod_set] = workload["spec"]["podSets"]
+    [(resource, each)] = gpus_of(pod_set["template"]["spec"]).items()
+    return resource, each, pod_set["count"]
+
+
+def is_admitted(workload: Object) -> bool:
+    return bool(workload.get("status", {}).get("admission"))
+
+
+class Usage:
+    """The cluster at one moment. Each kind is listed once, when it is first needed."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+
+    @functools.cached_property
+    def pools(self) -> dict[str, Object]:
+        found = self._api.list("Pool", resources.SYSTEM_NAMESPACE)
+        return {pool["metadata"]["name"]: pool for pool in found if not resources.is_leaving(pool)}
+
+    @functools.cached_property
+    def nodes(self) -> dict[str, Object]:
+        return {node["metadata"]["name"]: node for node in self._api.list("Node")}
+
+    @functools.cached_property
+    def workloads(self) -> list[Object]:
+        return [each for each in self._api.list("Workload") if resources.POOL in resources.labels_of(each)]
+
+    @functools.cached_property
+    def holds(self) -> list[Hold]:
+        return [
+            Hold(pod, pod["spec"]["nodeName"], resource, count)
+            for pod in self._api.list("Pod", fields="status.phase!=Succeeded,status.phase!=Failed")
+            if pod["spec"].get("nodeName")
+            for resource, count in gpus_of(pod["spec"]).items()
+        ]
+
+    def pool_of(self, node: Object) -> str | None:
+        """A node that two pools claim stays with the one that has it. That happens midway through an update."""
+        claims = [name for name, pool in self.pools.items() if is_member(node, pool)]
+        present = resources.labels_of(node).get(resources.POOL)
+        return present if present in claims else next(iter(claims), None)
+
+    def members(self, pool: str | None) -> list[str]:
+        return self._members[pool]
+
+    def held(self, pool: str | None, resource: str) -> list[Hold]:
+        members = set(self.members(pool))
+        return [hold for hold in self.holds if hold.node in members and hold.resource == resource]
+
+    def total(self, pool: str, resource: str) -> int:
+        """Return what the pool has now or, if it adds nodes on demand, can have."""
+        spec = self.pools[pool]["spec"]
+        if spec["elastic"]:
+            return int(spec.get("offers", {}).get(resource, 0) * spec["nodes"])
+        return sum(usable(self.nodes[name]).get(resource, 0) for name in self.members(pool))
+
+    def room_for(self, pool: str, resource: str, each: int) -> int:
+        """Return how many pods of this size the free GPUs can take. Those of one pod must be on one node."""
+        free = collections.Counter({name: usable(self.nodes[name]).get(resource, 0) for name in self.members(pool)})
+        for hold in self.held(pool, resource):
+            free[hold.node] -= hold.gpus
+        return sum(max(count, 0) // each for count in free.values())
+
+    def for_jobs(self, pool: str, resource: str) -> int:
+        """Return the pool's GPUs less all that the queue does not manage.
+
+        A server counts with all its replicas, so that no job takes the GPU that one gives up while it rolls out.
+        """
+        held = collections.Counter[tuple[str, str]]()
+        queued = {self._run_of(each) for each in self.workloads if is_admitted(each) and pool_name(each) == pool}
+        for hold in self.held(pool, resource):
+            held[hold.holder] += hold.gpus * (self._run_of(hold.pod) not in queued)
+        return max(self.total(pool, resource) - (held | self.reserved(pool, resource)).total(), 0)
+
+    def reserved(self, pool: str, resource: str) -> collections.Counter[tuple[str, str]]:
+        wanted = collections.Counter[tuple[str, str]]()
+        for server in self._api.list("Deployment", labels={resources.POOL: pool}):
+            holder = server["metadata"]["namespace"], resources.labels_of(server).get(resources.NAME, "")
+            wanted[holder] += server["spec"]["replicas"] * gpus_of(server["spec"]["template"]["spec"])[resource]
+        return wanted
+
+    def queue(self, pool: str) -> Iterator[Object]:
+        """Yield the waiting Workloads by priority and then by age. Those that cannot fit at all come last."""
+        waiting = (each for each in self.workloads if pool_name(each) == pool and not is_admitted(each))
+        yield from sorted(
+            waiting,
+            key=lambda each: (
+                not each["spec"]["active"],
+                -each["spec"]["priority"],
+                each["metadata"]["creationTimestamp"],
+            ),
+        )
+
+    @functools.cached_property
+    def _members(self) -> dict[str | None, list[str]]:
+        grouped = collections.defaultdict(list)
+        for name, node in self.nodes.items():
+            grouped[self.pool_of(node)].append(name)
+        return grouped
+
+    @staticmethod
+    def _run_of(obj: Object) -> tuple[str, str | None]:
+        return obj["metadata"]["namespace"], resources.labels_of(obj).get(resources.RUN_ID)
+
+
+def pool_name(workload: Object) -> str:
+    return resources.labels_of(workload)[resources.POOL]

@@ -1,0 +1,99 @@
+"""A run's place in Kueue's queue.
+
+The controller writes the Workload itself, and makes the JobSet only once that is admitted. So a waiting run has no
+pods, and quota passes to the next run only when the pods of the last are gone.
+"""
+
+import datetime
+
+from mlyard.cluster import usage
+from mlyard.cluster.api import Api
+from mlyard.cluster.usage import Usage
+from mlyard.controller import pools
+from mlyard.spec import resources
+from mlyard.spec.resources import Object
+
+# Above any priority that a spec can have, so that no job outranks a protected one that is running.
+_PROTECTED = 1_000_000
+_SECONDS_TO_BE_PLACED = 30
+
+
+def is_evicted(workload: Object | None) -> bool:
+    return bool(workload and usage.is_admitted(workload) and resources.condition(workload, "Evicted"))
+
+
+def keep_priority(api: Api, submission: Object, workload: Object, *, is_running: bool) -> None:
+    is_protected = is_running and resources.is_protected(submission)
+    priority = _PROTECTED if is_protected else submission["spec"].get("queue", {}).get("priority", 0)
+    if workload["spec"]["priority"] != priority:
+        api.patch(workload, {"spec": {"priority": priority}})
+
+
+def admits(api: Api, submission: Object, workload: Object | None, metadata: Object) -> bool:
+    """Put a run that has no pods in the queue, or keep it there. Return whether its turn has come."""
+    ask = submission["spec"]["queue"]
+    pool = api.get("Pool", ask["pool"], resources.SYSTEM_NAMESPACE) or {"metadata": {"name": ask["pool"]}, "spec": {}}
+    name = pools.queue_name(pool, ask.get("team"))
+    # The queue is strict, so a run that cannot fit even when no other runs would block all behind it.
+    fits = ask["each"] * ask["pods"] <= pool.get("status", {}).get("forJobs", {}).get(ask["resource"], 0)
+    place = {"queueName": name, "active": fits, "priority": ask["priority"]}
+    if workload and (usage.pool_name(workload), *usage.demand(workload)) != tuple(
+        ask[key] for key in ("pool", "resource", "each", "pods")
+    ):
+        api.delete(workload)
+        workload = None
+    if workload and is_evicted(workload):
+        _give_back(api, workload)
+        return False
+    if workload and usage.is_admitted(workload):
+        return True
+    local = {"name": name, "namespace": metadata["namespace"]}
+    api.create({"kind": "LocalQueue", "metadata": local, "spec": {"clusterQueue": name}}, exist_ok=True)
+    if workload is None:
+        amounts = {ask["resource"]: str(ask["each"])}
+        pod = {
+            "containers": [{"name": resources.MAIN_CONTAINER, "resources": {"requests": amounts, "limits": amounts}}]
+        }
+        own = metadata | {"labels": metadata["labels"] | {resources.POOL: ask["pool"]}}
+        own["annotations"] = {resources.TEAM: ask["team"]} if "team" in ask else {}
+        pod_set = {"name": "gpus", "count": ask["pods"], "template": {"spec": pod}}
+        api.create({"kind": "Workload", "metadata": own, "spec": place | {"podSets": [pod_set]}})
+    elif not place.items() <= workload["spec"].items():
+        api.patch(workload, {"spec": place})
+    return False
+
+
+def lack_of_room(api: Api, ask: Object) -> str | None:
+    """Say why an admitted run would start only in part. Quota is a sum, and knows nothing of nodes."""
+    now = Usage(api)
+    if ask["pool"] not in now.pools or now.pools[ask["pool"]]["spec"]["elastic"]:
+        return None
+    placed = [resources.labels_of(hold.pod).get(resources.RUN_ID) for hold in now.holds]
+    for job_set in api.list("JobSet", labels={resources.POOL: ask["pool"]}):
+        age = datetime.datetime.now(datetime.UTC) - datetime.datetime.fromisoformat(
+            job_set["metadata"]["creationTimestamp"]
+        )
+        wanted = sum(each["template"]["spec"]["parallelism"] for each in job_set["spec"]["replicatedJobs"])
+        is_over = job_set.get("status", {}).get("terminalState") or resources.is_leaving(job_set)
+        is_placed = placed.count(resources.labels_of(job_set)[resources.RUN_ID]) >= wanted
+        if not is_over and not is_placed and age.total_seconds() < _SECONDS_TO_BE_PLACED:
+            return "admitted; the pods of the run ahead are being placed"
+    if (room := now.room_for(ask["pool"], ask["resource"], ask["each"])) < ask["pods"]:
+        return f"admitted, but the free GPUs of {ask['pool']} lie so that only {room} of its {ask['pods']} pods fit"
+    return None
+
+
+def _give_back(api: Api, workload: Object) -> None:
+    """Tell Kueue that a pre-empted run's pods are gone, as its own integrations do. It keeps its age in the queue."""
+    status, now = workload["status"], datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    states = {
+        "QuotaReserved": ("False", "Pending"),
+        "Admitted": ("False", "NoReservation"),
+        "Requeued": ("True", "Preempted"),
+    }
+    conditions = [each for each in status["conditions"] if each["type"] not in states] + [
+        {"type": kind, "status": state, "reason": reason, "message": "", "lastTransitionTime": now}
+        for kind, (state, reason) in states.items()
+    ]
+    unchanged = {"resourceVersion": workload["metadata"]["resourceVersion"]}
+    api.patch(workload, {"metadata": unchanged, "status": {"admission": None, "conditions": conditions}}, "status")

@@ -49,8 +49,8 @@ class FakeApi:
             self._wrote()
         return copy.deepcopy(stored)
 
-    def patch(self, obj, changes, subresource=""):
-        stored = self.objects[_key(obj)]
+    def patch(self, obj, changes, subresource="", *, dry_run=False):
+        stored = copy.deepcopy(self.objects[_key(obj)]) if dry_run else self.objects[_key(obj)]
         _merge(stored, copy.deepcopy(changes))
         stored["metadata"]["resourceVersion"] = str(next(self._numbers))
         if "deletionTimestamp" in stored["metadata"] and not stored["metadata"].get("finalizers"):
@@ -61,6 +61,8 @@ class FakeApi:
         return self.patch(obj, obj) if _key(obj) in self.objects else self.create(obj)
 
     def delete(self, obj, **options):
+        if _key(obj) not in self.objects:
+            return
         metadata = self.objects[_key(obj)]["metadata"]
         if not options.get("preconditions", {}).items() <= metadata.items():
             raise ApiError(409, "precondition failed")

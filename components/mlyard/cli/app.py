@@ -8,18 +8,19 @@ from typing import Annotated
 import typer
 
 from mlyard import startup
-from mlyard.cli import deploy, editing, files, github, live, reports, sandbox
+from mlyard.cli import deploy, editing, files, github, jobs, live, reports, sandbox
 from mlyard.errors import MlyardError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 for command in (
-    *(files.init, files.new, files.validate, files.render, files.schema),
-    *(reports.diff, editing.set_fields, editing.rerun, editing.promote, github.workflows),
+    *(files.init, files.new, files.validate, files.render, files.import_file, files.schema),
+    *(reports.diff, editing.set_fields, editing.resize, editing.rerun, editing.promote, github.workflows),
     *(deploy.up, reports.preview, reports.drift, deploy.recover, deploy.destroy, deploy.env),
     *(live.status, live.gpus, live.logs, live.wait, live.open_port, live.shell, live.doctor),
+    *(jobs.submit, jobs.cancel, jobs.retry),
 ):
-    app.command({"open_port": "open", "set_fields": "set"}.get(command.__name__))(command)
+    app.command({"open_port": "open", "set_fields": "set", "import_file": "import"}.get(command.__name__))(command)
 # Otherwise -1 would be taken for an option.
 app.command(context_settings={"ignore_unknown_options": True})(editing.scale)
 app.add_typer(github.app, name="github")

@@ -51,6 +51,19 @@ def scale(
     _write(repository, draft, name)
 
 
+def resize(
+    name: Annotated[str, typer.Argument(help="A volume.")],
+    size: Annotated[str, typer.Argument(help="Such as 200Gi.")],
+    stack: InStack = None,
+) -> None:
+    """Edit a volume's size. It grows in place at the next `up`, and keeps its files."""
+    from mlyard.repo import Repository, edits, scaling
+
+    draft = edits.Draft(repository := Repository.current())
+    scaling.resize(draft, draft.written(name, stack), size, stack)
+    _write(repository, draft, name)
+
+
 def rerun(name: Name, stack: InStack = None) -> None:
     """Raise a job's `rerun`, so that the next `up` runs it again in a new folder."""
     from mlyard.repo import Repository, edits

@@ -29,7 +29,7 @@ def init(
 
 
 def new(
-    kind: Annotated[str, typer.Argument(help="app, job, volume or pool.")],
+    kind: Annotated[str, typer.Argument(help="app, job, tfjob, volume or pool.")],
     name: Annotated[str, typer.Argument(help="The spec's name.")],
 ) -> None:
     """Write a spec that works as it is, to edit from there."""
@@ -89,6 +89,31 @@ def render(
         print_json(objects)
     else:
         sys.stdout.write(text.as_yaml(objects))
+
+
+def import_file(
+    file: Annotated[Path, typer.Argument(help="A Kubeflow TFJob.")],
+    output: Annotated[str, typer.Option("--format", help="yaml or json.")] = "yaml",
+) -> None:
+    """Print another tool's file as mlyard specs, and say on standard error what does not carry over."""
+    from mlyard.errors import MlyardError
+    from mlyard.render import text
+    from mlyard.repo import InvalidError, foreign, problems, repository, spec_files
+
+    if output not in ("yaml", "text", "json"):
+        raise typer.BadParameter("must be yaml or json", param_hint="--format")
+    models, found = repository.standalone(spec_files.read_files([file]))
+    if problems.has_errors(found):
+        raise InvalidError(found)
+    if not models:
+        raise MlyardError(f"{file} holds nothing to import.")
+    for problem in found:
+        print(problem, file=sys.stderr)
+    written = [foreign.as_written(model) for model in models]
+    if output == "json":
+        print_json(written)
+    else:
+        sys.stdout.write(text.as_yaml(written))
 
 
 def schema(

@@ -3,13 +3,23 @@
 import dataclasses
 import json
 import os
+import re
 import sys
 import time
 from typing import Annotated, Any
 
 import typer
 
-from mlyard.cli.output import Format, FormatOption, StackOption, print_json, print_table, status_table, table
+from mlyard.cli.output import (
+    Format,
+    FormatOption,
+    StackOption,
+    print_details,
+    print_json,
+    print_table,
+    status_table,
+    table,
+)
 from mlyard.errors import MlyardError
 from mlyard.tools.process import last_lines, say
 
@@ -23,7 +33,7 @@ def status(
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Print again whenever something changes.")] = False,
     output: FormatOption = Format.TEXT,
 ) -> None:
-    """Show the state of each deployed spec, and the cause if it is in trouble."""
+    """Show the state of each deployed spec, and the cause if it is in trouble. Given a job, also list its runs."""
     from mlyard.cli import connection
     from mlyard.cluster import status as states
 
@@ -31,20 +41,26 @@ def status(
     shown = None
     while True:
         rows = states.rows(api, deployed, names or ())
-        if rows != shown:
+        # A running job's seconds are no news.
+        if (news := [dataclasses.replace(row, history=()) for row in rows]) != shown:
             if output is Format.JSON:
-                specs = [dataclasses.asdict(row) for row in rows]
-                document = {"stack": stack, "specs": [{"runId": each.pop("run_id"), **each} for each in specs]}
-                print(json.dumps(document, indent=None if watch else 2))
+                specs = [dataclasses.asdict(row, dict_factory=_in_camel_case) for row in rows]
+                print(json.dumps({"stack": stack, "specs": specs}, indent=None if watch else 2))
             else:
                 if watch and shown is not None:
                     print("\x1b[H\x1b[2J" if sys.stdout.isatty() else "\n", end="")
                 print_table(status_table(rows))
+                for row in rows if names else ():
+                    print_details(row)
             sys.stdout.flush()
-            shown = rows
+            shown = news
         if not watch:
             return
         time.sleep(_POLL_SECONDS)
+
+
+def _in_camel_case(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {re.sub(r"_(.)", lambda found: found[1].upper(), key): value for key, value in pairs}
 
 
 def gpus(stack: StackOption = "local", output: FormatOption = Format.TEXT) -> None:
@@ -85,28 +101,18 @@ def logs(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing, for a job until it ends.")] = False,
     tail: Annotated[int | None, typer.Option(min=0, help="Only this many last lines of each pod.")] = None,
     output: FormatOption = Format.TEXT,
+    run: Annotated[str | None, typer.Option(help="The ID of an earlier run, from `mlyard status NAME`.")] = None,
 ) -> None:
-    """Print the logs of a job's workers or an app's servers."""
+    """Print the logs of a job's tasks or an app's servers. Of tasks whose pods are gone, their saved ends."""
     from mlyard.cli import connection
-    from mlyard.cluster import logs as streams
-    from mlyard.cluster import status as states
-    from mlyard.cluster import targets
+    from mlyard.cluster import transcripts
 
     api, deployed = connection.open_stack(stack)
-    name = target.partition("/")[0]
-    pods = targets.pods_of(api, deployed, target)
-
-    def is_over() -> bool:
-        [row] = states.rows(api, deployed, [name])
-        return row.run_id is not None and row.settled
-
-    if follow:
-        lines = streams.follow(api, lambda: targets.pods_of(api, deployed, target), is_over, tail)
-    elif any(map(streams.attempt, pods)):
-        lines = streams.read(api, pods, tail)
-    else:
-        [row] = states.rows(api, deployed, [name])
-        raise MlyardError(f"{name} has no log. It is {row.state}: {row.detail}")
+    lines = (
+        transcripts.follow(api, deployed, target, tail, say)
+        if follow and not run
+        else transcripts.read(api, deployed, target, tail, run)
+    )
     for pod, line in lines:
         print(json.dumps({"pod": pod, "line": line}) if output is Format.JSON else f"[{pod}] {line}", flush=True)
 

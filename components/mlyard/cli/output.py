@@ -1,5 +1,6 @@
 """Options that many commands take, and printing data as text or JSON."""
 
+import datetime
 import enum
 import json
 from collections.abc import Iterable, Sequence
@@ -23,7 +24,7 @@ FormatOption = Annotated[Format, typer.Option("--format", help="How to print.")]
 
 _COLOURS = {
     **dict.fromkeys(("Ready", "Succeeded", "ok"), "green"),
-    **dict.fromkeys(("Failing", "Failed", "Cancelled", "problem"), "red"),
+    **dict.fromkeys(("Failing", "Failed", "Cancelled", "Blocked", "Missing", "problem"), "red"),
     **dict.fromkeys(("Starting", "Waiting", "Pending", "Incomplete"), "yellow"),
 }
 
@@ -47,15 +48,34 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> "Table":
 
 
 def status_table(rows: Iterable["Row"]) -> "Table":
-    cells = ([row.name, row.kind, row.version or "", _commit(row), row.state, row.detail] for row in rows)
+    cells = (
+        [row.name, row.kind, row.version or "", _commit(row.commit) + " (pinned)" * row.pinned, row.state, row.detail]
+        for row in rows
+    )
     return table(["NAME", "KIND", "VERSION", "COMMIT", "STATE", "DETAIL"], cells)
 
 
-def _commit(row: "Row") -> str:
+def print_details(row: "Row") -> None:
+    """Print the last lines of what failed, and a job's runs."""
+    for line in ["", *row.output.strip().splitlines()] if row.output else ():
+        print(line and f"  | {''.join(letter if letter.isprintable() else ' ' for letter in line)}")
+    cells = [
+        [
+            *(run.run_id, _commit(run.commit), run.outcome, run.started_at or ""),
+            *(str(datetime.timedelta(seconds=run.seconds)), f"{run.gpu_hours:.2f}", run.reason),
+        ]
+        for run in row.history
+    ]
+    if cells:
+        print()
+        print_table(table(["RUN", "COMMIT", "OUTCOME", "STARTED", "DURATION", "GPU-HOURS", "REASON"], cells))
+
+
+def _commit(written: str | None) -> str:
     from mlyard.repo import git
 
-    commit, dash, mark = (row.commit or "").partition("-")
-    return git.short(commit) + dash + mark + " (pinned)" * row.pinned
+    commit, dash, mark = (written or "").partition("-")
+    return git.short(commit) + dash + mark
 
 
 def print_table(made: "Table") -> None:

@@ -7,6 +7,7 @@ building them takes longer than the requests do.
 import json
 import logging
 import os
+import re
 from collections.abc import Iterator, Mapping
 from http import HTTPStatus
 from typing import Any
@@ -29,7 +30,8 @@ _API_VERSIONS = {
         "ServiceAccount",
         "apps/v1": "DaemonSet Deployment ReplicaSet",
         "apiextensions.k8s.io/v1": "CustomResourceDefinition",
-        "networking.k8s.io/v1": "Ingress",
+        "networking.k8s.io/v1": "Ingress NetworkPolicy",
+        "authentication.k8s.io/v1": "SelfSubjectReview",
         "rbac.authorization.k8s.io/v1": "ClusterRole ClusterRoleBinding",
         "storage.k8s.io/v1": "StorageClass",
         "node.k8s.io/v1": "RuntimeClass",
@@ -42,7 +44,7 @@ _API_VERSIONS = {
     for kind in kinds.split()
 }
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
-_CONNECT_SECONDS, _READ_SECONDS = 5, 60
+_CONNECT_SECONDS, _READ_SECONDS, _READ_LOG_SECONDS = 5, 60, 10
 
 # Its retry warnings would only repeat the error that follows them.
 logging.getLogger("urllib3").setLevel(logging.ERROR)
@@ -122,10 +124,11 @@ class Api:
         path = _path(obj["kind"], obj["metadata"].get("namespace"))
         return self._json("POST", path, query=query, body=obj, allow=HTTPStatus.CONFLICT if exist_ok else None)
 
-    def patch(self, obj: Object, changes: Object, subresource: str = "") -> Object:
+    def patch(self, obj: Object, changes: Object, subresource: str = "", *, dry_run: bool = False) -> Object:
         """Apply a JSON merge patch."""
         headers = {"Content-Type": "application/merge-patch+json"}
-        return self._json("PATCH", f"{_path_of(obj)}/{subresource}".rstrip("/"), headers=headers, body=changes)
+        path, query = f"{_path_of(obj)}/{subresource}".rstrip("/"), {"dryRun": "All"} if dry_run else {}
+        return self._json("PATCH", path, query=query, headers=headers, body=changes)
 
     def apply(self, obj: Object, manager: str) -> Object:
         """Apply on the server, taking the fields from whoever has them."""
@@ -141,7 +144,8 @@ class Api:
 
     def log(self, pod: Object, **query: str) -> Iterator[str]:
         """Yield the lines of a pod's log as they arrive."""
-        response = self._request("GET", f"{_path_of(pod)}/log", query=query, read_seconds=None)
+        patience = None if query.get("follow") == "true" else _READ_LOG_SECONDS
+        response = self._request("GET", f"{_path_of(pod)}/log", query=query, read_seconds=patience)
         try:
             for line in response:
                 yield line.decode(errors="replace").rstrip("\n")
@@ -189,7 +193,7 @@ class Api:
 
 def _path(kind: str, namespace: str | None, name: str | None = None) -> str:
     api_version = _API_VERSIONS[kind]
-    plural = kind.lower() + ("es" if kind.endswith("s") else "s")
+    plural = re.sub("y$", "ie", kind.lower()) + ("es" if kind.endswith("s") else "s")
     parts = [
         "api" if api_version == "v1" else "apis",
         api_version,

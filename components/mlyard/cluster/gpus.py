@@ -36,7 +36,7 @@ def _pool(now: Usage, name: str | None, namespace: str) -> Object:
     queue = [
         {
             "name": _called(each["metadata"]["namespace"], resources.labels_of(each)[resources.NAME], namespace),
-            "gpus": usage.demand(each)[1] * usage.demand(each)[2],
+            "gpus": usage.needed(usage.demand(each)).total(),
             "priority": each["spec"]["priority"],
             "team": resources.annotations_of(each).get(resources.TEAM),
         }

@@ -1,6 +1,8 @@
 """The logs of several pods as one stream of lines, each with its pod's name."""
 
+import base64
 import contextlib
+import gzip
 import queue
 import threading
 import time
@@ -8,12 +10,14 @@ from collections.abc import Callable, Iterator
 
 from mlyard.cluster import pods
 from mlyard.cluster.api import Api, ApiError, UnreachableError
+from mlyard.spec import resources
 from mlyard.spec.resources import Object
 
 Line = tuple[str, str]
 """A pod's short name, and a line of its log."""
 
 _LOOK_FOR_PODS_SECONDS = 1
+_SAVED_LINES, _SAVED_BYTES = 2000, 64 * 1024
 
 
 def read(api: Api, among: list[Object], tail: int | None) -> Iterator[Line]:
@@ -46,6 +50,23 @@ def follow(
                 yield lines.get(timeout=left)
         if over and not any(reader.is_alive() for reader in readers.values()) and lines.empty():
             return
+
+
+def packed(api: Api, pod: Object) -> dict[str, str]:
+    """Return the end of a pod's log as an entry of a ConfigMap, or none if its container has gone."""
+    end = b""
+    for _, line in _lines(api, pod, _SAVED_LINES, follow=False):
+        end = (end + line.encode() + b"\n")[-_SAVED_BYTES:]
+    if not end or end.startswith((b"unable to retrieve container logs", b"failed to try resolving symlinks")):
+        return {}
+    return {pods.short_name(pod): base64.b64encode(gzip.compress(end)).decode()}
+
+
+def saved(api: Api, run: Object) -> dict[str, list[str]]:
+    """Return the lines that the controller has kept of each task."""
+    store = api.get("ConfigMap", resources.logs_name(run), run["metadata"]["namespace"]) or {}
+    texts = {task: gzip.decompress(base64.b64decode(each)) for task, each in store.get("binaryData", {}).items()}
+    return {task: text.decode(errors="replace").split("\n")[:-1] for task, text in texts.items()}
 
 
 def attempt(pod: Object) -> object:

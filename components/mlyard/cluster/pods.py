@@ -38,8 +38,8 @@ def has_ended(pod: Object) -> bool:
 def short_name(pod: Object) -> str:
     """Return `worker-1` for a job's pod, and `server-x7k2p` for an app's."""
     labels = resources.labels_of(pod)
-    if role := labels.get("jobset.sigs.k8s.io/replicatedjob-name"):
-        return f"{role}-{labels.get('batch.kubernetes.io/job-completion-index', 0)}"
+    if role := labels.get(resources.TASK_ROLE):
+        return f"{role}-{labels.get(resources.TASK_INDEX, 0)}"
     name = str(pod["metadata"]["name"])
     return f"{labels[resources.SERVICE]}-{name[-5:]}" if resources.SERVICE in labels else name
 
@@ -83,6 +83,6 @@ def _container_trouble(container: Object, pod: Object) -> Trouble | None:
     if ended.get("reason") == "OOMKilled":
         limits = (each.get("resources", {}).get("limits", {}) for each in pod["spec"]["containers"])
         limit = next((each["memory"] for each in limits if "memory" in each), "the node's memory")
-        return Trouble(f"out of memory: it needs more than {limit}; raise `memory`", patience)
+        return Trouble(f"out of memory: it needs more than {limit}; raise `memory`", patience, ended.get("message", ""))
     prefix = "crash loop: " if restarts_itself else ""
     return Trouble(f"{prefix}exits with code {ended['exitCode']}", patience, ended.get("message", ""))

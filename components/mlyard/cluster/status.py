@@ -3,8 +3,9 @@
 import collections
 import dataclasses
 from collections.abc import Iterator, Sequence
+from http import HTTPStatus
 
-from mlyard.cluster import gpus, pods, usage
+from mlyard.cluster import gpus, pods, runs, usage
 from mlyard.cluster.api import Api, ApiError
 from mlyard.cluster.rollouts import Snapshot
 from mlyard.errors import MlyardError
@@ -12,8 +13,10 @@ from mlyard.repo import Stack
 from mlyard.repo.problems import suggestion
 from mlyard.spec import resources
 from mlyard.spec.resources import Object, Phase
+from mlyard.spec.values import size_in_bytes
 
 READY, STARTING, FAILING, INCOMPLETE = "Ready", "Starting", "Failing", "Incomplete"
+BLOCKED, SCHEDULED = "Blocked", "Scheduled"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,11 +31,12 @@ class Row:
     """The last lines of a container that failed."""
     commit: str | None = None
     pinned: bool = False
+    history: tuple[runs.Past, ...] = ()
 
     @property
     def settled(self) -> bool:
         """Whether there is nothing more to wait for."""
-        return self.is_well or self.state in (FAILING, Phase.FAILED, Phase.CANCELLED)
+        return self.is_well or self.state in (FAILING, BLOCKED, Phase.FAILED, Phase.CANCELLED)
 
     @property
     def is_well(self) -> bool:
@@ -42,7 +46,14 @@ class Row:
 def rows(api: Api, stack: Stack, names: Sequence[str] = ()) -> list[Row]:
     """Return the rows of these specs, or of all."""
     reader = _Reader(api, stack)
-    by_name = {row.name: row for row in (*reader.pools(), *reader.volumes(), *reader.apps(), *reader.jobs())}
+    by_name: dict[str, Row] = {}
+    try:
+        by_name |= {row.name: row for row in reader.pools()}
+    except ApiError as error:
+        # Someone with rights in the stack's namespace alone sees the rest.
+        if error.status != HTTPStatus.FORBIDDEN:
+            raise
+    by_name |= {row.name: row for row in (*reader.volumes(), *reader.apps(), *reader.jobs())}
     for name in names:
         if name not in by_name:
             fix = suggestion(name, by_name, "" if by_name else "run `mlyard up` first")
@@ -89,11 +100,20 @@ class _Reader:
 
     def volumes(self) -> Iterator[Row]:
         for claim in self._own(self._here, "PersistentVolumeClaim", "Volume"):
-            facts = [claim["spec"]["resources"]["requests"]["storage"]]
+            facts = [asked := claim["spec"]["resources"]["requests"]["storage"]]
+            has = claim["status"].get("capacity", {}).get("storage", asked)
+            facts += [f"still growing from {has}"] * (size_in_bytes(has) < size_in_bytes(asked))
             facts += ["shared"] * ("ReadWriteMany" in claim["spec"]["accessModes"])
             facts += ["protected"] * resources.is_protected(claim)
             phase = claim["status"]["phase"]
             yield _row(claim, READY if phase == "Bound" else phase, ", ".join(facts))
+        for record in self._api.list(
+            "ConfigMap", self._stack.namespace, self._stack.labels | {resources.KIND: "Volume"}
+        ):
+            [(what, where)] = record["data"].items()
+            claim = self._here.of("PersistentVolumeClaim").get(where, {})
+            phase = "Bound" if what == "nfs" else claim.get("status", {}).get("phase", "Missing")
+            yield _row(record, READY if phase == "Bound" else phase, f"existing {what} {where}")
 
     def apps(self) -> Iterator[Row]:
         by_app = collections.defaultdict(list)
@@ -113,38 +133,42 @@ class _Reader:
             yield _row(deployments[0], state, detail, trouble)
 
     def jobs(self) -> Iterator[Row]:
-        for submission in self._own(self._here, "Submission", "TensorFlowJob"):
-            run_id = submission["spec"]["runId"]
-            yield dataclasses.replace(self._job(submission, run_id), run_id=run_id)
+        by_job, by_run = (collections.defaultdict[str | None, list[Object]](list) for _ in range(2))
+        for each in self._here.of("Run").values():
+            by_job[each["spec"]["submission"]].append(each)
+        for pod in self._here.of("Pod").values():
+            by_run[resources.labels_of(pod).get(resources.RUN_ID)] += [pod] * (not resources.is_leaving(pod))
+        for submission in self._own(self._here, "Submission"):
+            declared, its_runs = submission["spec"]["runId"], by_job[submission["metadata"]["name"]]
+            run = resources.newest(its_runs, declared)
+            run_id = run["spec"]["runId"] if run else declared
+            row = self._job(submission, run, by_run[run_id]) if run else _job_without_a_run(submission)
+            said = resources.annotations_of(submission)
+            extras = [f"submitted by {said[resources.OWNER]}"] if resources.OWNER in said else []
+            extras += [f"next at {tick}"] if (tick := submission.get("status", {}).get("nextTick")) else []
+            facts = {"detail": "; ".join([row.detail, *extras]), "commit": row.commit or said.get(resources.COMMIT)}
+            yield dataclasses.replace(row, run_id=run_id, history=runs.history(its_runs), **facts)  # type: ignore[arg-type]
 
-    def _job(self, submission: Object, run_id: str) -> Row:
-        run = self._here.of("Run").get(resources.run_name(submission["metadata"]["name"], run_id))
-        if run is None and submission.get("status", {}).get("runId") == run_id:
-            return _row(submission, Phase.CANCELLED, f"run {run_id}: its record was deleted; raise `rerun` to run it")
-        if run is None or resources.phase_of(run) is Phase.SUPERSEDED:
-            return _row(submission, Phase.WAITING, f"run {run_id}: waiting for the controller")
-        phase, status = resources.phase_of(run), run.get("status", {})
-        workers = [
-            pod for pod in self._here.of("Pod").values() if resources.labels_of(pod).get(resources.RUN_ID) == run_id
-        ]
-        facts = [f"run {run_id}", status.get("message"), status.get("restarts") and f"restarts: {status['restarts']}"]
-        if (
-            phase is Phase.WAITING
-            and str(facts[1]).endswith(resources.QUEUED)
-            and (ask := submission["spec"].get("queue"))
-        ):
-            why = self._why_waiting(ask["pool"], ask["resource"], ask["each"] * ask["pods"], run["metadata"]["name"])
-            facts[1] = f"{facts[1]}: {why}"
+    def _job(self, submission: Object, run: Object, tasks: list[Object]) -> Row:
+        phase, status, reason = runs.phase(run), run.get("status", {}), runs.reason(run)
+        if phase is Phase.SUPERSEDED:
+            phase, reason = Phase.WAITING, "waiting for the controller"
+        if reason.endswith(resources.QUEUED) and (ask := submission["spec"].get("queue")):
+            [(resource, count)] = usage.needed(ask["asks"]).most_common(1)
+            reason += f": {self._why_waiting(ask['pool'], resource, count, run['metadata']['name'])}"
+        facts = [f"run {run['spec']['runId']}", reason, status.get("restarts") and f"restarts: {status['restarts']}"]
         facts += ["protected"] * (resources.is_protected(submission) and not phase.ended)
-        state, trouble = str(phase), None
+        state, trouble, failure = BLOCKED if status.get("blocked") else str(phase), None, status.get("failure")
         if phase is Phase.RUNNING:
-            wanted = submission["spec"]["template"]["replicatedJobs"][0]["template"]["spec"]["parallelism"]
-            running = sum(pod["status"]["phase"] in ("Running", "Succeeded") for pod in workers)
-            facts.append(f"{running}/{wanted} workers")
-            state = state if running == wanted else STARTING
-        if phase in (Phase.RUNNING, Phase.FAILED):
-            trouble = self._here.worst_trouble(pod for pod in workers if not resources.is_leaving(pod))
-        return _row(submission, state, ", ".join(filter(None, facts)), trouble)
+            roles = submission["spec"]["template"]["replicatedJobs"]
+            wanted = sum(role["template"]["spec"]["parallelism"] for role in roles)
+            running = sum(pod["status"]["phase"] in ("Running", "Succeeded") for pod in tasks)
+            facts.append(f"{running}/{wanted} {'workers' if len(roles) == 1 else 'tasks'}")
+            facts.append(failure and f"last failure: {failure['task']}: {failure['cause']}")
+            state = state if running >= wanted else STARTING
+            trouble = self._here.worst_trouble(pod for pod in tasks if not pods.has_ended(pod))
+        row = _row(submission, state, ", ".join(filter(None, facts)), trouble)
+        return dataclasses.replace(row, output=failure["output"]) if failure and phase is Phase.FAILED else row
 
     def _why_waiting(self, pool: str, resource: str, needed: int, run: str = "") -> str:
         try:
@@ -153,13 +177,24 @@ class _Reader:
             # Someone with rights in one namespace may not see who else holds GPUs.
             return f"needs {needed} of {resource} in {pool}"
 
-    def _own(self, snapshot: Snapshot, kind: str, spec_kind: str) -> list[Object]:
-        wanted = (self._stack.labels | {resources.KIND: spec_kind}).items()
+    def _own(self, snapshot: Snapshot, kind: str, spec_kind: str | None = None) -> list[Object]:
+        wanted = (self._stack.labels | ({resources.KIND: spec_kind} if spec_kind else {})).items()
         return [
             obj
             for obj in snapshot.of(kind).values()
             if wanted <= resources.labels_of(obj).items() and not resources.is_leaving(obj)
         ]
+
+
+def _job_without_a_run(submission: Object) -> Row:
+    wanted, status = submission["spec"], submission.get("status", {})
+    if status.get("declared") != wanted["runId"]:
+        return _row(submission, Phase.WAITING, f"run {wanted['runId']}: waiting for the controller")
+    if "schedule" in wanted:
+        return _row(submission, SCHEDULED, f"{wanted['schedule']['cron']} in {wanted['schedule']['timeZone']}")
+    if "runId" in status:
+        return _row(submission, Phase.CANCELLED, f"run {status['runId']}: its record was deleted; raise `rerun`")
+    return _row(submission, Phase.WAITING, f"waiting for a run of {', '.join(wanted.get('after', ()))}")
 
 
 def _row(obj: Object, state: str, detail: str, trouble: pods.Trouble | None = None) -> Row:

@@ -48,11 +48,19 @@ def usable(node: Object) -> dict[str, int]:
     return {name: int(count) for name, count in node["status"].get("allocatable", {}).items() if is_gpu(name)}
 
 
-def demand(workload: Object) -> tuple[str, int, int]:
-    """Return what a Workload asks for: the resource, how much of it for each pod, and how many pods."""
-    [pod_set] = workload["spec"]["podSets"]
-    [(resource, each)] = gpus_of(pod_set["template"]["spec"]).items()
-    return resource, each, pod_set["count"]
+def demand(workload: Object) -> list[Object]:
+    """Return what a Workload asks for, as a Submission says it: a resource, how much for each pod, how many pods."""
+    return [
+        {"resource": resource, "each": each, "pods": pod_set["count"]}
+        for pod_set in workload["spec"]["podSets"]
+        for resource, each in gpus_of(pod_set["template"]["spec"]).items()
+    ]
+
+
+def needed(asks: list[Object]) -> collections.Counter[str]:
+    return sum(
+        (collections.Counter({ask["resource"]: ask["each"] * ask["pods"]}) for ask in asks), collections.Counter()
+    )
 
 
 def is_admitted(workload: Object) -> bool:
@@ -107,12 +115,20 @@ class Usage:
             return int(spec.get("offers", {}).get(resource, 0) * spec["nodes"])
         return sum(usable(self.nodes[name]).get(resource, 0) for name in self.members(pool))
 
-    def room_for(self, pool: str, resource: str, each: int) -> int:
-        """Return how many pods of this size the free GPUs can take. Those of one pod must be on one node."""
-        free = collections.Counter({name: usable(self.nodes[name]).get(resource, 0) for name in self.members(pool)})
-        for hold in self.held(pool, resource):
-            free[hold.node] -= hold.gpus
-        return sum(max(count, 0) // each for count in free.values())
+    def room_for(self, pool: str, asks: list[Object]) -> int:
+        """Return how many of these pods the free GPUs can take. Those of one pod must be on one node."""
+        free = {name: collections.Counter(usable(self.nodes[name])) for name in self.members(pool)}
+        for hold in self.holds:
+            if hold.node in free:
+                free[hold.node][hold.resource] -= hold.gpus
+        placed = 0
+        for ask in sorted(asks, key=lambda ask: -ask["each"]):
+            left = ask["pods"]
+            for node in free.values():
+                fit = min(max(node[ask["resource"]], 0) // ask["each"], left)
+                node[ask["resource"]] -= fit * ask["each"]
+                left, placed = left - fit, placed + fit
+        return placed
 
     def for_jobs(self, pool: str, resource: str) -> int:
         """Return the pool's GPUs less all that the queue does not manage.

@@ -4,56 +4,87 @@ kopf only watches. It keeps no state on the objects, since Pulumi owns the Submi
 """
 
 import asyncio
+import collections
 import functools
 import logging
+import math
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import kopf
 
-from mlyard.cluster import usage
+from mlyard.cluster import pods, usage
 from mlyard.cluster.api import Api
 from mlyard.controller import pools, runs
 from mlyard.errors import MlyardError
 from mlyard.spec import resources
 
 _LONGEST_PAUSE_SECONDS = 10
+_Key = tuple[str, ...]
 
 logger = logging.getLogger("mlyard")
 
 
 class Passes:
-    """Runs one pass at a time for each key, and another if anything changed during it."""
+    """Runs one pass at a time for each key: again if anything changed during it, and after the seconds it returns."""
 
-    def __init__(self, reconcile: Callable[..., bool]) -> None:
+    def __init__(self, reconcile: Callable[..., float]) -> None:
         self._reconcile = reconcile
-        self._changed: set[tuple[str, ...]] = set()
-        self._tasks: dict[tuple[str, ...], asyncio.Task[None]] = {}
+        self._changed: set[_Key] = set()
+        self._tasks: dict[_Key, asyncio.Task[None]] = {}
+        self._timers: dict[_Key, asyncio.TimerHandle] = {}
 
-    def request(self, key: tuple[str, ...]) -> None:
+    def request(self, key: _Key) -> None:
         self._changed.add(key)
+        if timer := self._timers.pop(key, None):
+            timer.cancel()
         if key not in self._tasks:
             self._tasks[key] = asyncio.create_task(self._until_settled(key))
 
-    async def _until_settled(self, key: tuple[str, ...]) -> None:
-        pause = 0.25
+    async def _until_settled(self, key: _Key) -> None:
+        pause, wait = 0.125, math.inf
         while key in self._changed:
             self._changed.discard(key)
             try:
-                if await asyncio.to_thread(self._reconcile, *key):
-                    continue
-                pause = 1
+                wait = await asyncio.to_thread(self._reconcile, *key)
             except Exception as error:
                 logger.warning("%s: %s", "/".join(key) or "pools", error, exc_info=not isinstance(error, MlyardError))
-                pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
-            self._changed.add(key)
-            await asyncio.sleep(pause)
+                self._changed.add(key)
+                await asyncio.sleep(pause := min(pause * 2, _LONGEST_PAUSE_SECONDS))
+        if wait < math.inf:
+            # A timer stands still while its machine sleeps, and the clock does not.
+            self._timers[key] = asyncio.get_running_loop().call_later(min(wait, 600), self.request, key)
         del self._tasks[key]
 
 
+def _watch_runs(passes: Passes) -> None:
+    followers: dict[_Key, set[_Key]] = collections.defaultdict(set)
+
+    @kopf.on.event(resources.API_VERSION, "submissions")
+    async def submission_changed(namespace: str | None, name: str, spec: Mapping[str, Any], **_: Any) -> None:
+        for earlier in spec.get("after", ()):
+            followers[str(namespace), earlier].add((str(namespace), name))
+        passes.request((str(namespace), name))
+
+    @kopf.on.event(resources.API_VERSION, "runs", labels={resources.NAME: kopf.PRESENT})
+    async def run_changed(namespace: str | None, labels: Mapping[str, str], **_: Any) -> None:
+        key = (str(namespace), labels[resources.NAME])
+        for each in (key, *followers.get(key, ())):
+            passes.request(each)
+
+    @kopf.on.event(resources.JOBSET_API_VERSION, "jobsets", labels={resources.RUN_ID: kopf.PRESENT})
+    @kopf.on.event("v1", "pods", labels={resources.RUN_ID: kopf.PRESENT}, when=lambda body, **_: _has_news(dict(body)))
+    async def part_changed(namespace: str | None, labels: Mapping[str, str], **_: Any) -> None:
+        passes.request((str(namespace), labels[resources.NAME]))
+
+
+def _has_news(pod: resources.Object) -> bool:
+    return pods.has_ended(pod) or resources.is_leaving(pod) or pods.trouble(pod) is not None
+
+
 def _watch_pools(passes: Passes, of_runs: Passes) -> None:
-    waiting: set[tuple[str, ...]] = set()
+    waiting: set[_Key] = set()
     nodes: dict[str, object] = {}
 
     @kopf.on.event(resources.API_VERSION, "pools")
@@ -90,21 +121,13 @@ def _watch_pools(passes: Passes, of_runs: Passes) -> None:
 def main() -> None:
     api = Api(None)
     passes = Passes(functools.partial(runs.reconcile, api))
+    _watch_runs(passes)
     if "--pools" in sys.argv:
-        _watch_pools(Passes(functools.partial(pools.reconcile, api)), passes)
+        _watch_pools(Passes(lambda: math.inf if pools.reconcile(api) else 1), passes)
 
     @kopf.on.login()
     def login(**arguments: Any) -> kopf.ConnectionInfo | None:
         return kopf.login_with_service_account(**arguments)
-
-    @kopf.on.event(resources.API_VERSION, "submissions")
-    async def submission_changed(namespace: str | None, name: str, **_: Any) -> None:
-        passes.request((str(namespace), name))
-
-    @kopf.on.event(resources.API_VERSION, "runs", labels={resources.NAME: kopf.PRESENT})
-    @kopf.on.event(resources.JOBSET_API_VERSION, "jobsets", labels={resources.RUN_ID: kopf.PRESENT})
-    async def run_changed(namespace: str | None, labels: Mapping[str, str], **_: Any) -> None:
-        passes.request((str(namespace), labels[resources.NAME]))
 
     settings = kopf.OperatorSettings()
     # Each of these would need rights that the controller otherwise does without.

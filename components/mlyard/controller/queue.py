@@ -4,12 +4,12 @@ The controller writes the Workload itself, and makes the JobSet only once that i
 pods, and quota passes to the next run only when the pods of the last are gone.
 """
 
-import datetime
+import collections
 
 from mlyard.cluster import usage
 from mlyard.cluster.api import Api
 from mlyard.cluster.usage import Usage
-from mlyard.controller import pools
+from mlyard.controller import pools, records
 from mlyard.spec import resources
 from mlyard.spec.resources import Object
 
@@ -35,11 +35,9 @@ def admits(api: Api, submission: Object, workload: Object | None, metadata: Obje
     pool = api.get("Pool", ask["pool"], resources.SYSTEM_NAMESPACE) or {"metadata": {"name": ask["pool"]}, "spec": {}}
     name = pools.queue_name(pool, ask.get("team"))
     # The queue is strict, so a run that cannot fit even when no other runs would block all behind it.
-    fits = ask["each"] * ask["pods"] <= pool.get("status", {}).get("forJobs", {}).get(ask["resource"], 0)
+    fits = usage.needed(ask["asks"]) <= collections.Counter(pool.get("status", {}).get("forJobs", {}))
     place = {"queueName": name, "active": fits, "priority": ask["priority"]}
-    if workload and (usage.pool_name(workload), *usage.demand(workload)) != tuple(
-        ask[key] for key in ("pool", "resource", "each", "pods")
-    ):
+    if workload and (usage.pool_name(workload), usage.demand(workload)) != (ask["pool"], ask["asks"]):
         api.delete(workload)
         workload = None
     if workload and is_evicted(workload):
@@ -50,17 +48,19 @@ def admits(api: Api, submission: Object, workload: Object | None, metadata: Obje
     local = {"name": name, "namespace": metadata["namespace"]}
     api.create({"kind": "LocalQueue", "metadata": local, "spec": {"clusterQueue": name}}, exist_ok=True)
     if workload is None:
-        amounts = {ask["resource"]: str(ask["each"])}
-        pod = {
-            "containers": [{"name": resources.MAIN_CONTAINER, "resources": {"requests": amounts, "limits": amounts}}]
-        }
         own = metadata | {"labels": metadata["labels"] | {resources.POOL: ask["pool"]}}
         own["annotations"] = {resources.TEAM: ask["team"]} if "team" in ask else {}
-        pod_set = {"name": "gpus", "count": ask["pods"], "template": {"spec": pod}}
-        api.create({"kind": "Workload", "metadata": own, "spec": place | {"podSets": [pod_set]}})
+        pod_sets = [_pod_set(number, each) for number, each in enumerate(ask["asks"])]
+        api.create({"kind": "Workload", "metadata": own, "spec": place | {"podSets": pod_sets}})
     elif not place.items() <= workload["spec"].items():
         api.patch(workload, {"spec": place})
     return False
+
+
+def _pod_set(number: int, ask: Object) -> Object:
+    amounts = {ask["resource"]: str(ask["each"])}
+    main = {"name": resources.MAIN_CONTAINER, "resources": {"requests": amounts, "limits": amounts}}
+    return {"name": f"gpus-{number}", "count": ask["pods"], "template": {"spec": {"containers": [main]}}}
 
 
 def lack_of_room(api: Api, ask: Object) -> str | None:
@@ -70,22 +70,21 @@ def lack_of_room(api: Api, ask: Object) -> str | None:
         return None
     placed = [resources.labels_of(hold.pod).get(resources.RUN_ID) for hold in now.holds]
     for job_set in api.list("JobSet", labels={resources.POOL: ask["pool"]}):
-        age = datetime.datetime.now(datetime.UTC) - datetime.datetime.fromisoformat(
-            job_set["metadata"]["creationTimestamp"]
-        )
-        wanted = sum(each["template"]["spec"]["parallelism"] for each in job_set["spec"]["replicatedJobs"])
+        roles = [each["template"]["spec"] for each in job_set["spec"]["replicatedJobs"]]
+        wanted = sum(role["parallelism"] for role in roles if usage.gpus_of(role["template"]["spec"]))
+        age = resources.seconds_since(job_set["metadata"]["creationTimestamp"])
         is_over = job_set.get("status", {}).get("terminalState") or resources.is_leaving(job_set)
         is_placed = placed.count(resources.labels_of(job_set)[resources.RUN_ID]) >= wanted
-        if not is_over and not is_placed and age.total_seconds() < _SECONDS_TO_BE_PLACED:
+        if not is_over and not is_placed and age < _SECONDS_TO_BE_PLACED:
             return "admitted; the pods of the run ahead are being placed"
-    if (room := now.room_for(ask["pool"], ask["resource"], ask["each"])) < ask["pods"]:
-        return f"admitted, but the free GPUs of {ask['pool']} lie so that only {room} of its {ask['pods']} pods fit"
+    if (room := now.room_for(ask["pool"], ask["asks"])) < (pods := sum(each["pods"] for each in ask["asks"])):
+        return f"admitted, but the free GPUs of {ask['pool']} lie so that only {room} of its {pods} pods fit"
     return None
 
 
 def _give_back(api: Api, workload: Object) -> None:
     """Tell Kueue that a pre-empted run's pods are gone, as its own integrations do. It keeps its age in the queue."""
-    status, now = workload["status"], datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    status, now = workload["status"], records.stamp()
     states = {
         "QuotaReserved": ("False", "Pending"),
         "Admitted": ("False", "NoReservation"),

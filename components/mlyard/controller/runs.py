@@ -4,155 +4,164 @@ Each pass reads what is live and decides afresh, and each step can be repeated, 
 anywhere. What has happened is written to the Run before the JobSet that shows it is deleted.
 """
 
-import datetime
+import math
 import threading
 
-from mlyard.cluster.api import Api, ApiError
-from mlyard.controller import finalizers, queue
+from mlyard.cluster import pods
+from mlyard.cluster.api import Api
+from mlyard.controller import evidence, finalizers, launching, notices, order, outcomes, queue, records
+from mlyard.controller.records import record
 from mlyard.spec import resources
 from mlyard.spec.resources import Object, Phase
 
 # Keeps a deleted Submission until its pods are gone, so that `destroy` leaves none running without a controller.
 FINALIZER = f"{resources.GROUP}/stop-run"
 _PREEMPTED = f"pre-empted, and back {resources.QUEUED}"
+_SOON = 1.0
+_FORGOTTEN_ON_RETRY = ("endedAt", "failure", "logsSaved", "retriesUsed", "restarts", "trainedAt")
 
 # Two runs that looked at the free GPUs together could each take half of what they need.
 _starting = threading.Lock()
 
 
-def reconcile(api: Api, namespace: str, name: str) -> bool:
-    """Make one pass. Return False if it must be repeated because pods are still on their way out."""
-    submission = api.get("Submission", name, namespace)
-    wanted = submission if submission and not resources.is_leaving(submission) else None
-    current = wanted and resources.run_name(name, wanted["spec"]["runId"])
-    labels = {resources.NAME: name}
-    job_sets = {each["metadata"]["name"]: each for each in api.list("JobSet", namespace, labels)}
-    runs = {each["metadata"]["name"]: each for each in api.list("Run", namespace, labels)}
-    workloads = {each["metadata"]["name"]: each for each in api.list("Workload", namespace, labels)}
-    if wanted:
-        finalizers.hold(api, wanted, FINALIZER, held=True)
+def reconcile(api: Api, namespace: str, name: str) -> float:
+    """Make one pass. Return the seconds after which another is needed even if nothing changes."""
+    return _Pass(api, namespace, name).make()
 
-    for run_name, run in runs.items():
-        job_set, is_evicted = job_sets.get(run_name), queue.is_evicted(workloads.get(run_name))
-        _observe(api, run, job_set, is_current=run_name == current, is_evicted=is_evicted)
-        must_stop = run_name != current or (is_evicted and not resources.phase_of(run).ended)
-        if job_set and must_stop and not resources.is_leaving(job_set):
+
+class _Pass:
+    def __init__(self, api: Api, namespace: str, name: str) -> None:
+        self._api, self._namespace, self._name = api, namespace, name
+        self._submission = api.get("Submission", name, namespace)
+        self._wanted = self._submission if self._submission and not resources.is_leaving(self._submission) else None
+        self._job_sets, self._runs, self._workloads = (
+            {each["metadata"]["name"]: each for each in api.list(kind, namespace, {resources.NAME: name})}
+            for kind in ("JobSet", "Run", "Workload")
+        )
+        found = api.list("Pod", namespace, {resources.NAME: name})
+        self._pods = [pod for pod in found if resources.RUN_ID in resources.labels_of(pod)]
+        self._current = self._wanted and resources.newest(self._runs.values(), self._wanted["spec"]["runId"])
+
+    def make(self) -> float:
+        api, wanted, runs = self._api, self._wanted, list(self._runs.values())
+        if wanted and not resources.is_submitted(wanted):
+            finalizers.hold(api, wanted, FINALIZER, held=True)
+        waits = [math.inf, *map(self._follow, runs), *map(self._keep_quota, self._workloads)]
+        if wanted:
+            waits.append(order.keep_time(api, wanted))
+            if due := order.next_run(api, wanted, runs):
+                self._take_up(wanted, self._create(wanted, due))
+                return reconcile(api, self._namespace, self._name)
+            self._take_up(wanted, self._current)
+            waits.append(self._start(wanted, self._current) if self._current else math.inf)
+        elif self._job_sets or self._pods or min(waits) < math.inf:
+            waits.append(_SOON)
+        elif self._submission:
+            finalizers.hold(api, self._submission, FINALIZER, held=False)
+        records.trim(api, runs, self._current)
+        return min(waits + [notices.send(api, run) for run in runs])
+
+    def _follow(self, run: Object) -> float:
+        """Record what has become of a run, and stop it if it must stop."""
+        api, name = self._api, run["metadata"]["name"]
+        job_set, its_pods = self._job_sets.get(name), self._pods_of(run)
+        is_evicted = queue.is_evicted(self._workloads.get(name))
+        wait = math.inf if resources.phase_of(run).ended else self._observe(run, job_set, is_evicted=is_evicted)
+        phase, status = resources.phase_of(run), run.get("status", {})
+        is_retried = run is self._current and phase.ended and resources.is_to_be_retried(run)
+        # An ended JobSet stays with the current run, for the sake of its pods' whole logs.
+        is_over = job_set and any(resources.condition(job_set, each) for each in ("Completed", "Failed"))
+        may_stay = run is self._current and not is_retried and (is_over if phase.ended else not is_evicted)
+        must_stop = job_set is not None and not may_stay and not resources.is_leaving(job_set)
+        if status and not status.get("logsSaved"):
+            evidence.save_logs(api, run, its_pods, all_will_go=must_stop or phase.ended)
+            if phase.ended and all(map(pods.has_ended, its_pods)):
+                if resources.is_submitted(run):
+                    records.trim_submitted(api, self._namespace)
+                records.update(api, run, logsSaved=True)
+        if job_set and must_stop:
             # If it ends in this very moment, the precondition fails and the next pass records that.
             unchanged = {"resourceVersion": job_set["metadata"]["resourceVersion"]}
             api.delete(job_set, propagationPolicy="Foreground", preconditions=unchanged)
+        if is_retried and job_set is None:
+            notices.send(api, run)
+            fresh = {"retried": run["spec"]["retried"], "deadlineFrom": status.get("seconds", 0), "toNotify": None}
+            record(api, run, Phase.WAITING, "retried", at=None, **dict.fromkeys(_FORGOTTEN_ON_RETRY) | fresh)
+        return _SOON if must_stop else wait
 
-    is_settled = True
-    for run_name, workload in workloads.items():
-        phase = resources.phase_of(runs[run_name]) if run_name in runs else Phase.CANCELLED
-        if wanted and run_name == current and not phase.ended:
-            queue.keep_priority(api, wanted, workload, is_running=phase is Phase.RUNNING)
-        elif _holds_gpus(api, workload):
-            is_settled = False
+    def _observe(self, run: Object, job_set: Object | None, *, is_evicted: bool) -> float:
+        api, phase = self._api, resources.phase_of(run)
+        is_live = job_set is not None and not resources.is_leaving(job_set)
+        if job_set and (is_live or phase is Phase.RUNNING or resources.condition(job_set, "Completed")):
+            outcomes.record_end(api, run, job_set, self._pods_of(run))
+        if resources.phase_of(run).ended:
+            pass
+        elif run["spec"].get("cancelled"):
+            record(api, run, Phase.CANCELLED, "cancelled", retried=run["spec"].get("retried"))
+        elif phase is Phase.RUNNING and not is_live:
+            # It may have finished first, unseen. Starting it again could run it twice.
+            record(api, run, Phase.CANCELLED, "its JobSet was deleted")
+        elif run is not self._current or self._wanted is None:
+            record(api, run, Phase.SUPERSEDED, "a newer run took its place, or its spec was removed")
+        elif job_set and is_live and is_evicted:
+            counted = job_set.get("status", {}).get("restartsCountTowardsMax", 0) * (phase is Phase.RUNNING)
+            record(api, run, Phase.WAITING, _PREEMPTED, retriesUsed=run["status"].get("retriesUsed", 0) + counted)
+        elif job_set and is_live:
+            return outcomes.watch_over(api, self._wanted["spec"], run, job_set, self._pods_of(run))
+        return math.inf
+
+    def _keep_quota(self, name: str) -> float:
+        workload, run = self._workloads[name], self._runs.get(name)
+        if self._wanted and run and run is self._current and not (phase := resources.phase_of(run)).ended:
+            queue.keep_priority(self._api, self._wanted, workload, is_running=phase is Phase.RUNNING)
+        elif not all(map(pods.has_ended, self._pods_of(workload))):
+            return _SOON
         else:
-            api.delete(workload)
+            self._api.delete(self._workloads[name])
+        return math.inf
 
-    if wanted:
-        return _start(api, wanted, runs.get(str(current)), job_sets, workloads.get(str(current))) and is_settled
-    if not is_settled or _pods_remain(api, namespace, name, job_sets):
-        return False
-    if submission:
-        finalizers.hold(api, submission, FINALIZER, held=False)
-    return True
+    def _create(self, wanted: Object, spec: Object) -> Object:
+        labels = resources.labels_of(wanted) | {resources.NAME: self._name, resources.RUN_ID: spec["runId"]}
+        metadata: Object = {"name": resources.run_name(self._name, spec["runId"]), "namespace": self._namespace}
+        said = resources.annotations_of(wanted)
+        of_stack = resources.annotations_of(self._api.get("Namespace", self._namespace) or {"metadata": {}})
+        deployed = None if resources.is_submitted(wanted) else of_stack.get(resources.APPLYING)
+        commit = said.get(resources.PIN) or said.get(resources.COMMIT) or deployed
+        facts = {resources.COMMIT: commit, resources.OWNER: said.get(resources.OWNER)}
+        metadata |= {"labels": labels, "annotations": {key: each for key, each in facts.items() if each}}
+        if resources.is_submitted(wanted):
+            owner = {"apiVersion": resources.API_VERSION, "kind": "Submission", "name": self._name}
+            metadata["ownerReferences"] = [owner | {"uid": wanted["metadata"]["uid"]}]
+        return self._api.create({"kind": "Run", "metadata": metadata, "spec": spec})
 
+    def _take_up(self, wanted: Object, run: Object | None) -> None:
+        if run or wanted.get("status", {}).get("declared") != wanted["spec"]["runId"]:
+            records.update(self._api, wanted, declared=wanted["spec"]["runId"], runId=run and run["spec"]["runId"])
 
-def _observe(api: Api, run: Object, job_set: Object | None, *, is_current: bool, is_evicted: bool) -> None:
-    phase = resources.phase_of(run)
-    if phase.ended:
-        return
-    is_live = job_set is not None and not resources.is_leaving(job_set)
-    restarts = (job_set or {}).get("status", {}).get("restarts", 0)
-    if job_set and resources.condition(job_set, "Completed"):
-        _record(api, run, Phase.SUCCEEDED, restarts=restarts)
-    elif job_set and resources.condition(job_set, "Failed") and (is_live or phase is Phase.RUNNING):
-        _record(api, run, Phase.FAILED, "a worker failed and no retry is left", restarts=restarts)
-    elif phase is Phase.RUNNING and not is_live:
-        # It may have finished first, unseen. Starting it again could run it twice.
-        _record(api, run, Phase.CANCELLED, "its JobSet was deleted")
-    elif not is_current:
-        _record(api, run, Phase.SUPERSEDED, "its spec was changed or removed")
-    elif is_live and is_evicted:
-        _record(api, run, Phase.WAITING, _PREEMPTED)
-    elif is_live:
-        _record(api, run, Phase.RUNNING, restarts=restarts)
+    def _start(self, wanted: Object, run: Object) -> float:
+        api, workload = self._api, self._workloads.get(run["metadata"]["name"])
+        if resources.phase_of(run) not in (Phase.WAITING, Phase.SUPERSEDED):
+            return math.inf
+        if hindrance := order.hindrance(api, run):
+            record(api, run, Phase.WAITING, hindrance[0], blocked=hindrance[1] or None)
+            return math.inf
+        was_preempted = bool(workload and resources.condition(workload, "Preempted"))
+        if self._job_sets or self._pods:
+            record(api, run, Phase.WAITING, _PREEMPTED if was_preempted else "waiting for the last run's pods to end")
+            return _SOON
+        if (ask := wanted["spec"].get("queue")) is None:
+            if workload:
+                api.delete(workload)
+        elif not queue.admits(api, wanted, workload, evidence.owned_by(run)):
+            record(api, run, Phase.WAITING, _PREEMPTED if was_preempted else resources.QUEUED)
+            return math.inf
+        with _starting:
+            if ask and (reason := queue.lack_of_room(api, ask)):
+                record(api, run, Phase.WAITING, reason)
+            else:
+                launching.launch(api, wanted["spec"], run)
+        return math.inf if resources.phase_of(run) is Phase.RUNNING else _SOON
 
-
-def _start(
-    api: Api, submission: Object, run: Object | None, job_sets: dict[str, Object], workload: Object | None
-) -> bool:
-    namespace, name = submission["metadata"]["namespace"], submission["metadata"]["name"]
-    run_id = submission["spec"]["runId"]
-    labels = resources.labels_of(submission) | {resources.NAME: name, resources.RUN_ID: run_id}
-    metadata = {"name": resources.run_name(name, run_id), "namespace": namespace, "labels": labels}
-    is_taken_up = submission.get("status", {}).get("runId") == run_id
-    if run is None:
-        if is_taken_up:
-            # Someone deleted the Run. That is no request to start it over.
-            return True
-        run = api.create({"kind": "Run", "metadata": metadata, "spec": {"submission": name, "runId": run_id}})
-    if not is_taken_up:
-        api.patch(submission, {"status": {"runId": run_id}}, "status")
-    if resources.phase_of(run) not in (Phase.WAITING, Phase.SUPERSEDED):
-        return True
-    was_preempted = bool(workload and resources.condition(workload, "Preempted"))
-    if _pods_remain(api, namespace, name, job_sets):
-        _record(
-            api, run, Phase.WAITING, _PREEMPTED if was_preempted else "waiting for the pods of the run before to end"
-        )
-        return False
-
-    owner = {"apiVersion": resources.API_VERSION, "kind": "Run", "controller": True}
-    metadata["ownerReferences"] = [owner | {key: run["metadata"][key] for key in ("name", "uid")}]
-    if (ask := submission["spec"].get("queue")) is None:
-        if workload:
-            api.delete(workload)
-        _launch(api, submission, run, metadata)
-        return True
-    if not queue.admits(api, submission, workload, metadata):
-        _record(api, run, Phase.WAITING, _PREEMPTED if was_preempted else resources.QUEUED)
-        return True
-    with _starting:
-        if reason := queue.lack_of_room(api, ask):
-            _record(api, run, Phase.WAITING, reason)
-            return False
-        _launch(api, submission, run, metadata | {"labels": labels | {resources.POOL: ask["pool"]}})
-    return True
-
-
-def _launch(api: Api, submission: Object, run: Object, metadata: Object) -> None:
-    files = {"kind": "ConfigMap", "metadata": metadata, "immutable": True, "binaryData": submission["spec"]["files"]}
-    try:
-        api.create(files, exist_ok=True)
-        api.create({"kind": "JobSet", "metadata": metadata, "spec": submission["spec"]["template"]})
-    except ApiError as error:
-        _record(api, run, Phase.WAITING, f"the cluster does not accept it yet: {error}")
-        raise
-    _record(api, run, Phase.RUNNING, restarts=0)
-
-
-def _holds_gpus(api: Api, workload: Object) -> bool:
-    labels = {key: resources.labels_of(workload)[key] for key in (resources.NAME, resources.RUN_ID)}
-    pods = api.list("Pod", workload["metadata"]["namespace"], labels)
-    return any(pod.get("status", {}).get("phase") not in ("Succeeded", "Failed") for pod in pods)
-
-
-def _pods_remain(api: Api, namespace: str, name: str, job_sets: dict[str, Object]) -> bool:
-    pods = api.list("Pod", namespace, {resources.NAME: name}, metadata_only=True)
-    return any(resources.RUN_ID in resources.labels_of(each) for each in [*job_sets.values(), *pods])
-
-
-def _record(api: Api, run: Object, phase: Phase, message: str = "", **facts: int) -> None:
-    status = run.setdefault("status", {})
-    changes: Object = {"phase": str(phase), "message": message, **facts}
-    now = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    if phase is Phase.RUNNING and "startedAt" not in status:
-        changes["startedAt"] = now
-    if phase.ended:
-        changes["endedAt"] = now
-    if not changes.items() <= status.items():
-        api.patch(run, {"status": changes}, "status")
-        status.update(changes)
+    def _pods_of(self, obj: Object) -> list[Object]:
+        run_id = resources.labels_of(obj)[resources.RUN_ID]
+        return [pod for pod in self._pods if resources.labels_of(pod)[resources.RUN_ID] == run_id]

@@ -6,6 +6,7 @@ from mlyard.impact.outlines import Side
 from mlyard.impact.report import Report, StackReport
 from mlyard.repo import InvalidError, Repository, ResolvedStack, git
 from mlyard.repo.problems import Problem, has_errors
+from mlyard.spec import Spec
 
 _MAIN_BRANCHES = ("origin/HEAD", "origin/main", "origin/master", "main", "master", "HEAD")
 _COMMITS_TO_LOOK_BACK = 10
@@ -71,12 +72,13 @@ def _against(repository: Repository, commit: str | None, stack: ResolvedStack) -
 def _without_what_cannot_render(stack: ResolvedStack, problems: list[Problem]) -> ResolvedStack:
     faulty = {problem.file for problem in problems if problem.severity == "error"}
     specs = {name: each for name, each in stack.specs.items() if each.document.start.file not in faulty}
-    whole = {
-        name: each
-        for name, each in specs.items()
-        if all(volume in specs for role in each.spec.roles for volume in role.container.volumes.values())
-    }
-    return ResolvedStack(stack.project, stack.name, stack.root, stack.settings, whole)
+    while broken := [name for name, each in specs.items() if not _needs(each.spec) <= specs.keys()]:
+        specs = {name: each for name, each in specs.items() if name not in broken}
+    return ResolvedStack(stack.project, stack.name, stack.root, stack.settings, specs)
+
+
+def _needs(model: Spec) -> set[str]:
+    return {*getattr(model, "after", ()), *(name for role in model.roles for name in role.container.volume_names)}
 
 
 def _at(repository: Repository, commit: str) -> Repository | None:

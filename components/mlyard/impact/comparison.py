@@ -103,7 +103,9 @@ def _lines(obj: Object | None) -> list[str]:
     if obj is None:
         return []
     if obj["kind"] == "Submission":
-        files = {key: hashlib.sha256(each.encode()).hexdigest()[:16] for key, each in obj["spec"]["files"].items()}
+        files = {
+            key: hashlib.sha256(each.encode()).hexdigest()[:16] for key, each in obj["spec"].get("files", {}).items()
+        }
         obj = obj | {"spec": obj["spec"] | {"files": files}}
     return text.as_yaml([obj], sort_keys=True).splitlines(keepends=True)
 

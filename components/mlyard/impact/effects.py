@@ -28,7 +28,10 @@ def of_object(old: Object | None, new: Object | None) -> Outcome:
         return Outcome(Effect.DELETES_DATA, f"{_RECORDS[kind]} would go, so up refuses")
     if kind == "Submission" and (new is None or new["spec"]["runId"] != old["spec"]["runId"]):
         note = "it is protected, so up refuses until its run has ended" if resources.is_protected(old) else ""
-        return Outcome(Effect.RERUNS if new else Effect.STOPS, note)
+        later = "it has a schedule, so the new version runs from the next tick" * bool(
+            new and "schedule" in new["spec"]
+        )
+        return Outcome(Effect.RERUNS if new else Effect.STOPS, note or later)
     if kind == "Pool" and new and _MIG_LAYOUT in new["spec"]["labels"]:
         is_resliced = old["spec"]["labels"].get(_MIG_LAYOUT, "all-disabled") != new["spec"]["labels"][_MIG_LAYOUT]
         if is_resliced:

@@ -52,12 +52,13 @@ class Side:
 def of_settings(stack: ResolvedStack) -> Outline:
     settings = stack.settings
     fields = settings.model_dump(mode="json", by_alias=True, include=_SETTINGS_OF_OBJECTS)
+    notify = {"mlyard:notify": _digest(settings.notify.model_dump_json().encode())} if settings.notify else {}
     builds_controller = settings.cluster.platform and not settings.images.controller
     return Outline(
         kind="Stack",
         fields={f"mlyard:{path}": value for path, value in _flat(fields)} | {"project": stack.project},
         parts=[],
-        inputs=_secrets(stack, settings.secrets),
+        inputs=_secrets(stack, settings.secrets) | notify,
         uses=[],
         asks={},
         offers=0,
@@ -72,13 +73,14 @@ def of_spec(stack: ResolvedStack, name: str) -> Outline:
     model = resolved.spec
     fields = dict(_flat(model.model_dump(mode="json", by_alias=True, exclude={"api_version", "kind", "name"})))
     inputs = {file: _digest(content) for file, content in resolved.files.items()}
+    inputs |= {f"run of {each}": str(stack.specs[each].run_id) for each in getattr(model, "after", ())}
     asks: dict[str, int] = collections.Counter()
     uses: set[str] = set()
     builds: list[str] = []
     copies: list[str] = []
     for role in model.roles:
         inputs |= _secrets(stack, sorted(role.container.secrets))
-        uses |= set(role.container.volumes.values())
+        uses |= role.container.volume_names
         for pool in stack.pools_for(role):
             uses.add(pool.name)
             asks[pool.name] += role.replicas * role.resources.gpus

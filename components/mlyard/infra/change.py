@@ -14,7 +14,17 @@ from mlyard.spec.resources import Key, Object
 CLAIM = "PersistentVolumeClaim"
 
 # Besides the kinds that are wanted or recorded: all that an update which left no record can have made.
-_IN_A_STACK = (CLAIM, "Deployment", "Submission", "Service", "ConfigMap", "Secret", "ServiceAccount", "Ingress")
+_IN_A_STACK = (
+    CLAIM,
+    "Deployment",
+    "Submission",
+    "Service",
+    "ConfigMap",
+    "Secret",
+    "ServiceAccount",
+    "Ingress",
+    "NetworkPolicy",
+)
 _IN_THE_PLATFORM = ("ConfigMap", "DaemonSet", "Pool", "Secret")
 _OF_POOLS = ("Node", "RuntimeClass", "NodePool", "EC2NodeClass")
 
@@ -68,4 +78,5 @@ def applied(obj: Object) -> str | None:
 
 
 def is_of(obj: Object, stack: Stack) -> bool:
-    return stack.labels.items() <= resources.labels_of(obj).items()
+    """Whether the object is the stack's to update. A submitted job is not."""
+    return stack.labels.items() <= resources.labels_of(obj).items() and not resources.is_submitted(obj)

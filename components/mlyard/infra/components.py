@@ -16,7 +16,7 @@ from mlyard.infra.site import Site
 from mlyard.render import images
 from mlyard.spec import resources
 
-__all__ = ["App", "NodePool", "Site", "TensorFlowJob", "Volume", "deploy"]
+__all__ = ["App", "Job", "NodePool", "Site", "TensorFlowJob", "Volume", "deploy"]
 
 S = TypeVar("S", bound=spec.Spec)
 
@@ -38,10 +38,11 @@ class _SpecComponent(Component, Generic[S]):
         site.components[name] = self
 
         used = {pool.name for role in resolved.spec.roles for pool in stack.pools_for(role)}
-        used |= {volume for role in resolved.spec.roles for volume in role.container.volumes.values()}
+        used |= {volume for role in resolved.spec.roles for volume in role.container.volume_names}
         if unmade := sorted(used - site.components.keys()):
             raise pulumi.RunError(f"{name} uses {', '.join(unmade)}. Make their components first.")
-        after = [self._first_after(), *(site.components[each].ready for each in sorted(used)), *self._also_after()]
+        after = [site.nodes_marked if resolved.spec.roles else site.basics]
+        after += [*(site.components[each].ready for each in sorted(used)), *self._also_after()]
         for role in resolved.spec.roles:
             if context := resolved.builds.get(role.path):
                 digest, pin = images.promoted_digest(resolved, role), resolved.pin
@@ -62,9 +63,6 @@ class _SpecComponent(Component, Generic[S]):
             others = [asyncio.ensure_future(each.applied.future()) for each in self._site.components.values()]
             await asyncio.wait(others, timeout=_SECONDS_FOR_THE_REST)
             raise
-
-    def _first_after(self) -> Ready:
-        return self._site.basics
 
     def _also_after(self) -> list[Ready]:
         return []
@@ -116,9 +114,6 @@ class App(_SpecComponent[spec.App]):
     addresses: dict[str, dict[str, str]]
     """`host:port` inside the cluster, by service and port name."""
 
-    def _first_after(self) -> Ready:
-        return self._site.nodes_marked
-
     def _is_awaited(self) -> bool:
         # Waiting here for room that a deletion will make would keep Pulumi from ever getting to that deletion.
         return not self._site.change.frees_capacity
@@ -132,13 +127,12 @@ class App(_SpecComponent[spec.App]):
         return {"addresses": self.addresses}
 
 
-class TensorFlowJob(_SpecComponent[spec.TensorFlowJob]):
+class _RunComponent(_SpecComponent[S]):
     """Declares a Submission. It is ready once that is stored: nothing waits for the run."""
 
-    _KIND = "TensorFlowJob"
     run_id: str
     run_name: str
-    """The name of the Run and of its JobSet."""
+    """The name of the Run and of its JobSet, unless a schedule makes many."""
 
     def _also_after(self) -> list[Ready]:
         # This order also holds in reverse, so the controller is still there to stop the run on `destroy`.
@@ -150,8 +144,16 @@ class TensorFlowJob(_SpecComponent[spec.TensorFlowJob]):
         return {"runId": self.run_id, "runName": self.run_name}
 
 
+class TensorFlowJob(_RunComponent[spec.TensorFlowJob]):
+    _KIND = "TensorFlowJob"
+
+
+class Job(_RunComponent[spec.Job]):
+    _KIND = "Job"
+
+
 _IN_ORDER: dict[str, Callable[[Site, str], Component]] = {
-    component._KIND: component for component in (NodePool, Volume, App, TensorFlowJob)
+    component._KIND: component for component in (NodePool, Volume, App, TensorFlowJob, Job)
 }
 
 

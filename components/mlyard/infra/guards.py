@@ -20,7 +20,7 @@ def check(api: Api, stack: ResolvedStack, objects: Iterable[Object], state: Stat
     change = Change.read(api, stack, objects, state or State())
     if found := refusals(api, change):
         raise RefusedError.because(found)
-    if problems := [*_pools_against_nodes(change), *_bad_patches(api, change)]:
+    if problems := [*_pools_against_nodes(change), *_bad_patches(api, change), *_claims_can_grow(api, change)]:
         raise InvalidError(problems)
     return change
 
@@ -38,9 +38,15 @@ def check_destroy(api: Api, stack: Stack, state: State | None = None) -> None:
     found = list(filter(None, [other_cluster(api, state or State())]))
     found += _protected_runs(api, stack, api.list("Submission", stack.namespace, stack.labels, metadata_only=True), ())
     if stack.settings.cluster.platform:
-        others = {_owner(each) for each in api.list("Submission", metadata_only=True) if not is_of(each, stack)}
+        declared = (each for each in api.list("Submission", metadata_only=True) if not resources.is_submitted(each))
+        others = {_owner(each) for each in declared if not is_of(each, stack)}
         if others and is_of(api.get("Namespace", resources.SYSTEM_NAMESPACE) or {"metadata": {}}, stack):
             found.append(f"jobs of {', '.join(sorted(others))} need this stack's platform. Destroy those stacks first.")
+    for run in api.list(
+        "Run", None if stack.settings.cluster.platform else stack.namespace, {resources.SUBMITTED: "true"}
+    ):
+        if not resources.phase_of(run).ended:
+            found.append(f"the submitted job {run['spec']['submission']} has not ended. Wait for it, or cancel it.")
     if found:
         raise RefusedError.because(found)
     for kind in ("Deployment", "Submission", CLAIM) if state else ():
@@ -70,7 +76,7 @@ def _protected_runs(api: Api, stack: Stack, submissions: Iterable[Object], kept:
     protected = {each["metadata"]["name"] for each in submissions if resources.is_protected(each)}
     for run in api.list("Run", stack.namespace) if protected else ():
         name, is_going = run["spec"]["submission"], resources.phase_of(run) in (Phase.RUNNING, Phase.WAITING)
-        if name in protected and is_going and run["metadata"]["name"] not in kept:
+        if name in protected and is_going and resources.run_name(name, run["spec"]["declared"]) not in kept:
             yield (
                 f"job {name} is protected, and its run {run['spec']['runId']} would be stopped. "
                 "Wait for it to end, or first deploy `protect: false` on it as it was."
@@ -113,7 +119,7 @@ def _as_declared(change: Change, claim: Object, wanted: Object) -> Object:
 
 def _mounted(stack: ResolvedStack) -> set[str]:
     roles = (role for resolved in stack.specs.values() for role in resolved.spec.roles)
-    return {registry.NAME, *(name for role in roles for name in role.container.volumes.values())}
+    return {registry.NAME, *(name for role in roles for name in role.container.volume_names)}
 
 
 def _records_stay(change: Change) -> Iterator[str]:
@@ -131,7 +137,9 @@ def _nothing_is_taken_over(change: Change) -> Iterator[str]:
         live, (kind, _, name) = change.live.get(key), key
         if live is None or is_of(live, change.stack):
             continue
-        if resources.STACK in resources.labels_of(live):
+        if resources.is_submitted(live):
+            yield f"{kind} {name} is part of a submitted job. Give the spec another name."
+        elif resources.STACK in resources.labels_of(live):
             is_platform = name == resources.SYSTEM_NAMESPACE
             fix = " To use its platform, set `platform: false` under mlyard:cluster." if is_platform else ""
             yield f"{kind} {name} belongs to {_owner(live)}.{fix}"
@@ -200,24 +208,37 @@ def _bad_patches(api: Api, change: Change) -> Iterator[Problem]:
         resolved = stack.specs.get(resources.labels_of(obj)[resources.NAME])
         if resolved is None or kind not in ("Deployment", "Submission"):
             continue
-        template = obj["spec"]["template"]
-        path: tuple[str, ...]
         if kind == "Submission":
-            template, path = template["replicatedJobs"][0]["template"]["spec"]["template"], ("workers",)
+            templates = [each["template"]["spec"]["template"] for each in obj["spec"]["template"]["replicatedJobs"]]
+            pairs = list(zip(resolved.spec.roles, templates, strict=True))
         else:
             path = ("services", resources.labels_of(obj)[resources.SERVICE])
-        if any(role.path == path and role.container.pod_patch for role in resolved.spec.roles):
-            trial = {
-                "kind": "PodTemplate",
-                "metadata": {"name": "mlyard", "namespace": namespace},
-                "template": template,
-            }
+            pairs = [(role, obj["spec"]["template"]) for role in resolved.spec.roles if role.path == path]
+        for role, template in [pair for pair in pairs if pair[0].container.pod_patch]:
+            trial = {"kind": "PodTemplate", "metadata": {"name": "mlyard", "namespace": namespace}}
             try:
-                api.create(trial, dry_run=True)
+                api.create(trial | {"template": template}, dry_run=True)
             except ApiError as error:
                 if error.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY):
-                    field = (*path, "podPatch") if kind == "Deployment" else ("podPatch",)
+                    is_own = getattr(role.resources, "pod_patch", None) is not None
+                    field = (*role.path, "podPatch") if is_own else ("podPatch",)
                     yield resolved.document.problem(field, f"Kubernetes refuses the patched pod: {error}")
+
+
+def _claims_can_grow(api: Api, change: Change) -> Iterator[Problem]:
+    """The API server would refuse too, but only once the rest of the update is applied."""
+    for live, wanted in change.own(CLAIM):
+        resolved = change.stack.specs.get(live["metadata"]["name"])
+        if (
+            resolved
+            and wanted
+            and volumes.shrinks(wanted, live)
+            and not volumes.fixed_field_changed(_as_declared(change, live, wanted), wanted)
+        ):
+            try:
+                api.patch(live, {"spec": {"resources": wanted["spec"]["resources"]}}, dry_run=True)
+            except ApiError as error:
+                yield resolved.document.problem(("size",), f"cannot grow: {error}; put back {volumes.size(live)}")
 
 
 def _owner(obj: Object) -> str:

@@ -1,7 +1,6 @@
 """The report of `diff`, against what is deployed and with what is true of it now."""
 
 import collections
-import datetime
 from collections.abc import Iterator
 
 from mlyard.cluster.api import Api
@@ -24,8 +23,8 @@ def report(api: Api, change: Change) -> StackReport:
     objects = [_as_rendered(each.declared, change.wanted.get(key)) for key, each in change.state.objects.items()]
     before, after = Side(outlines.pop("", None), outlines, objects), Side.of(stack)
     runs: dict[str, dict[str, Object]] = collections.defaultdict(dict)
-    for run in api.list("Run", stack.namespace):
-        runs[run["spec"]["submission"]][run["spec"]["runId"]] = run
+    for run in sorted(api.list("Run", stack.namespace), key=lambda run: run["spec"]["number"]):
+        runs[run["spec"]["submission"]][run["spec"]["declared"]] = run
     old_ids, new_ids = _run_ids(before), _run_ids(after)
     idle = [{name for name, each in ids.items() if _has_ended(runs[name].get(each))} for ids in (old_ids, new_ids)]
     made = comparison.compare(stack, before, after, (idle[0], idle[1]))
@@ -88,7 +87,7 @@ def _of_crashes(change: Change) -> Iterator[str]:
 
 
 def _since(time: str) -> str:
-    minutes = (datetime.datetime.now(datetime.UTC) - datetime.datetime.fromisoformat(time)).total_seconds() / 60
+    minutes = resources.seconds_since(time) / 60
     return f"{max(minutes, 0):.0f} min" if minutes < 120 else f"{minutes / 60:.0f} h"
 
 

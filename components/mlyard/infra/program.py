@@ -11,6 +11,7 @@ def run() -> None:
     from mlyard.cluster.api import Api
     from mlyard.infra import commits, components, engine
     from mlyard.repo import Repository
+    from mlyard.spec import resources
 
     try:
         engine.check_shell(pulumi.get_stack())
@@ -23,9 +24,12 @@ def run() -> None:
     except MlyardError as error:
         raise pulumi.RunError(str(error)) from None
     site = components.Site(stack, api=api)
+    commit = None if pulumi.runtime.is_dry_run() else commits.describe(stack)
+    if commit:
+        # Before the components, so that it is there when the controller records a new run's commit.
+        site.basics.apply(lambda _: commits.note(api, stack, {resources.APPLYING: commit[resources.COMMIT]}))
     components.deploy(site)
-    if not pulumi.runtime.is_dry_run():
-        commit = commits.describe(stack)
+    if commit:
         everything = pulumi.Output.all(site.applied, *(each.applied for each in site.components.values()))
         everything.apply(lambda _: commits.note(api, stack, commit))
     pulumi.export("namespace", site.namespace)

@@ -18,6 +18,7 @@ from mlyard.infra.waiting import Waiter
 from mlyard.render import base, images
 from mlyard.repo import ResolvedStack
 from mlyard.repo.builds import BuildContext
+from mlyard.spec import resources
 from mlyard.tools import catalog
 
 
@@ -60,6 +61,8 @@ class Site(Component):
         self._below = pulumi.ResourceOptions(parent=self)
         self.target: Target = Target(stack, api, Waiter(api), self._connect(stack))
         data = {name: {stack.settings.secrets[name].key: encoded(value)} for name, value in held.items()}
+        if notify := stack.settings.notify:
+            data[resources.NOTIFY_SECRET] = {"url": encoded(notify.url or held[str(notify.secret)])}
         foundation = _Namespaces(self.target, data, self._below)
         self.registry = Registry(self.target, held, foundation.ready, self._below)
         # Everything waits for these, but records only the namespace: each dependency costs time in every update.

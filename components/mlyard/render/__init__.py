@@ -11,6 +11,7 @@ _RENDERERS: dict[str, Callable[[ResolvedStack, ResolvedSpec], list[Object]]] = {
     "Volume": volumes.objects,
     "App": apps.objects,
     "TensorFlowJob": jobs.objects,
+    "Job": jobs.objects,
 }
 
 

@@ -1,6 +1,6 @@
 """What every stack has whatever its specs: namespaces, secrets and service accounts."""
 
-from mlyard.render.metadata import Owner, protection, secret_versions
+from mlyard.render.metadata import Owner, fingerprint, protection, secret_versions
 from mlyard.repo import Stack
 from mlyard.spec import resources
 from mlyard.spec.resources import Object
@@ -20,6 +20,11 @@ def objects(stack: Stack) -> list[Object]:
         for name, secret in settings.secrets.items()
         if secret.secure
     ]
+    if notify := settings.notify:
+        version = (
+            secret_versions(stack, [notify.secret]) if notify.secret else {resources.SECRETS: fingerprint(dict(notify))}
+        )
+        made.append(owner.make("v1", "Secret", resources.NOTIFY_SECRET, annotations=version, type="Opaque"))
     made += [
         owner.make("v1", "ServiceAccount", name, annotations=account.annotations)
         for name, account in settings.service_accounts.items()

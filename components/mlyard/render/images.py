@@ -17,6 +17,8 @@ _CONTROLLER_SOURCES = (
     "errors.py",
     "spec/resources.py",
     "cluster/api.py",
+    "cluster/logs.py",
+    "cluster/pods.py",
     "cluster/usage.py",
     "controller/*.py",
     "sandbox/device_plugin.py",

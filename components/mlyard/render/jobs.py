@@ -5,36 +5,48 @@ import functools
 import importlib.resources
 
 from mlyard import spec
-from mlyard.render import pods
+from mlyard.render import apps, pods, tasks
 from mlyard.render.metadata import Owner, present, protection
 from mlyard.repo import ResolvedSpec, ResolvedStack
-from mlyard.spec import resources
+from mlyard.spec import resources, values
+from mlyard.spec.kinds import Role
 from mlyard.spec.resources import Object
 
-_FILES = "/mlyard/files"
-_SCRATCH = "/mlyard/scratch"
-_WORKER = "worker"
-_NOT_TO_BE_MOVED = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
+_EVICTED = [{"type": "DisruptionTarget", "status": "True"}]
+_NO_LIMIT = 2**31 - 1
 
 
 def objects(stack: ResolvedStack, resolved: ResolvedSpec) -> list[Object]:
-    job, run_id = resolved.spec, resolved.run_id
-    assert isinstance(job, spec.TensorFlowJob)
-    assert run_id
-    owner = Owner(stack, resolved)
-    files = {"launch.py": _launcher(), **{f"program/{name}": content for name, content in resolved.files.items()}}
+    job = resolved.spec
+    assert isinstance(job, spec.Run)
+    owner, roles = Owner(stack, resolved), job.roles
+    files = {f"program/{name}": content for name, content in resolved.files.items()}
+    if any(tasks.is_launched(resolved, role) for role in roles):
+        files = {"launch.py": _launcher()} | files
     # A ConfigMap's keys cannot hold folders, so files are numbered, and the pod's volume gives them their paths.
     keys = {path: f"file-{number}" for number, path in enumerate(files)}
-    additions = _worker_additions(job, run_id, keys)
-    additions["metadata"]["labels"] |= owner.labels
-    body: Object = {
-        "runId": run_id,
-        "files": {keys[path]: base64.b64encode(content).decode() for path, content in files.items()},
-        "template": _job_set(job, pods.template(stack, resolved, job.roles[0], additions)),
+    evaluator = job.evaluator if isinstance(job, spec.TensorFlowJob) else None
+    body = present(
+        runId=resolved.run_id,
+        template=_job_set(job, [_role(job, role, tasks.template(stack, resolved, role, keys)) for role in roles]),
+        queue=_queue(stack, job),
+        after={name: stack.specs[name].run_id for name in job.after},
+        schedule=job.schedule and job.schedule.model_dump(by_alias=True),
+        deadline=job.deadline and values.seconds(job.deadline),
+        evaluatorGrace=evaluator and values.seconds(evaluator.grace),
+    )
+    body["files"] = {keys[path]: base64.b64encode(content).decode() for path, content in files.items()}
+    # TensorFlow's ports take any graph from anyone who reaches them.
+    own_pods = {
+        "matchLabels": {resources.NAME: job.name},
+        "matchExpressions": [{"key": resources.RUN_ID, "operator": "Exists"}],
     }
-    if gpus := pods.gpus_of(stack, job.roles[0]):
-        body["queue"] = present(**gpus._asdict(), pods=job.workers.replicas, priority=job.priority, team=job.team)
-    return [owner.make(resources.API_VERSION, "Submission", job.name, annotations=protection(job.protect), spec=body)]
+    fence = {"podSelector": own_pods, "policyTypes": ["Ingress"], "ingress": [{"from": [{"podSelector": own_pods}]}]}
+    return [
+        owner.make(resources.API_VERSION, "Submission", job.name, annotations=protection(job.protect), spec=body),
+        owner.make("networking.k8s.io/v1", "NetworkPolicy", job.name, spec=fence),
+        *(_tensorboard(stack, resolved, job) if job.tensorboard else ()),
+    ]
 
 
 @functools.cache
@@ -42,58 +54,50 @@ def _launcher() -> bytes:
     return importlib.resources.files("mlyard.runtime").joinpath("launch.py").read_bytes()
 
 
-def _worker_additions(job: spec.TensorFlowJob, run_id: str, keys: dict[str, str]) -> Object:
-    run = resources.run_name(job.name, run_id)
-    items = [{"key": key, "path": path} for path, key in keys.items()]
-    volumes: list[Object] = [{"name": "mlyard-files", "configMap": {"name": run, "items": items}}]
-    mounts: list[Object] = [{"name": "mlyard-files", "mountPath": _FILES, "readOnly": True}]
-    home = min((path for path, name in job.volumes.items() if job.run_volume in (None, name)), default=_SCRATCH)
-    if home == _SCRATCH:
-        volumes.append({"name": "mlyard-scratch", "emptyDir": {}})
-        mounts.append({"name": "mlyard-scratch", "mountPath": _SCRATCH})
-    variables = {
-        "MLYARD_RUN_ID": run_id,
-        "MLYARD_RUN_DIR": f"{home}/runs/{job.name}/{run_id}",
-        "MLYARD_WORKERS": str(job.workers.replicas),
-        "MLYARD_WORKER_HOST": f"{run}-{_WORKER}-0-{{index}}.{run}",
-    }
-    main = {
-        "name": resources.MAIN_CONTAINER,
-        "command": ["python3", f"{_FILES}/launch.py", pods.argument(f"./{job.program}")],
-        "workingDir": f"{_FILES}/program",
-        "env": [pods.variable(name, value) for name, value in variables.items()],
-        "volumeMounts": mounts,
-    }
-    # An injected sidecar would keep the pod running after training has ended.
-    labels = {resources.RUN_ID: run_id, "sidecar.istio.io/inject": "false"}
-    return {
-        "metadata": {"labels": labels, "annotations": _NOT_TO_BE_MOVED},
-        "spec": {"restartPolicy": "Never", "containers": [main], "volumes": volumes},
-    }
+def _queue(stack: ResolvedStack, job: spec.Run) -> Object | None:
+    wanted = [(gpus, role) for role in job.roles if (gpus := pods.gpus_of(stack, role))]
+    asks = [{"resource": gpus.resource, "each": gpus.each, "pods": role.replicas} for gpus, role in wanted]
+    return present(pool=wanted[0][0].pool, asks=asks, priority=job.priority, team=job.team) if wanted else None
 
 
-def _job_set(job: spec.TensorFlowJob, pod: Object) -> Object:
-    """An all-reduce worker cannot rejoin alone, so the first failure restarts the whole group."""
-    evicted = {"action": "FailJob", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}
-    workers = {
-        "completionMode": "Indexed",
-        "completions": job.workers.replicas,
-        "parallelism": job.workers.replicas,
-        "backoffLimit": 0,
-        "podFailurePolicy": {"rules": [evicted]},
-        "template": pod,
-    }
-    evictions_are_free = {
-        "name": "evicted",
-        "action": "RestartJobSetAndIgnoreMaxRestarts",
-        "onJobFailureReasons": ["PodFailurePolicy"],
-    }
+def _role(job: spec.Run, role: Role, pod: Object) -> Object:
+    """Only a worker among parameter servers can rejoin alone. Any other task's failure is the group's."""
+    body: Object = {"completionMode": "Indexed", "completions": role.replicas, "parallelism": role.replicas}
+    if role.name == "evaluator":
+        body["backoffLimit"] = _NO_LIMIT
+    else:
+        rejoins = role.name == "workers" and "parameterServers" in job.tasks
+        rule = {"action": "Ignore" if rejoins else "FailJob", "onPodConditions": _EVICTED}
+        body |= {"backoffLimit": job.retries * rejoins, "podFailurePolicy": {"rules": [rule]}}
+    if role.name == "workers" and getattr(job, "success", None) == "firstWorker" and "chief" not in job.tasks:
+        body["successPolicy"] = {"rules": [{"succeededIndexes": "0"}]}
+    return {"name": tasks.TYPES[role.name], "replicas": 1, "template": {"spec": body | {"template": pod}}}
+
+
+def _job_set(job: spec.Run, roles: list[Object]) -> Object:
+    rules: list[Object] = [
+        {"name": "evicted", "action": "RestartJobSetAndIgnoreMaxRestarts", "onJobFailureReasons": ["PodFailurePolicy"]}
+    ]
+    if "parameterServers" in job.tasks:
+        rules.append({"name": "noRetryLeft", "action": "FailJobSet", "targetReplicatedJobs": ["worker"]})
+    deciding = ["chief" if "chief" in job.tasks else "worker"] + ["evaluator"] * ("evaluator" in job.tasks)
     return {
         "network": {"enableDNSHostnames": True, "publishNotReadyAddresses": True},
-        "failurePolicy": {
-            "maxRestarts": job.retries,
-            "restartStrategy": "BlockingRecreate",
-            "rules": [evictions_are_free],
-        },
-        "replicatedJobs": [{"name": _WORKER, "replicas": 1, "template": {"spec": workers}}],
+        # JobSet then deletes the other roles, such as servers, which never end.
+        "successPolicy": {"operator": "All", "targetReplicatedJobs": deciding},
+        "failurePolicy": {"maxRestarts": job.retries, "restartStrategy": "BlockingRecreate", "rules": rules},
+        "replicatedJobs": roles,
     }
+
+
+def _tensorboard(stack: ResolvedStack, resolved: ResolvedSpec, job: spec.Run) -> list[Object]:
+    """It shares the workers' image, and nothing of theirs that costs: no GPU, and no pool."""
+    home, workers = str(job.home), job.roles[0]
+    service = spec.Service.model_construct(
+        image=workers.container.image,
+        command=("python3", "-m", "tensorboard.main", f"--logdir={home}/runs/{job.name}", "--bind_all"),
+        ports={"http": 6006},
+        volumes={home: job.mounts[home].model_copy(update={"read_only": True})},
+        pod_patch={"spec": {"terminationGracePeriodSeconds": 1}},
+    )
+    return apps.server(stack, resolved, "tensorboard", Role(workers.path, service, service, 1))

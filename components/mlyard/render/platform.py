@@ -14,22 +14,34 @@ _RUN_ID = {"type": "string", "pattern": "^[0-9a-f]{10}$"}
 _ANY_OBJECT = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 _HEALTH_PORT = 8080
 
-_RULES = [
-    {"apiGroups": [group], "resources": names, "verbs": verbs.split()}
-    for group, names, verbs in [
-        (resources.GROUP, ["submissions", "pools"], "get list watch patch"),
-        (resources.GROUP, ["runs"], "list watch create"),
-        (resources.GROUP, ["submissions/status", "runs/status", "pools/status"], "patch"),
-        ("jobset.x-k8s.io", ["jobsets"], "list watch create delete"),
-        ("", ["configmaps"], "create"),
-        ("", ["pods"], "list watch"),
-        ("", ["nodes"], "list watch patch"),
-        ("apps", ["deployments"], "list watch"),
-        ("kueue.x-k8s.io", ["workloads", "clusterqueues", "resourceflavors"], "list watch create patch delete"),
-        ("kueue.x-k8s.io", ["workloads/status"], "patch"),
-        ("kueue.x-k8s.io", ["localqueues"], "create"),
-    ]
-]
+_NUMBER = {"type": "integer"}
+_FLAG = {"type": "boolean"}
+_RUN_IDS = {"type": "object", "additionalProperties": _RUN_ID}
+
+
+def _rules(*rules: tuple[str, str, str]) -> list[Object]:
+    return [{"apiGroups": [group], "resources": names.split(), "verbs": verbs.split()} for group, names, verbs in rules]
+
+
+_RULES = _rules(
+    (resources.GROUP, "pools", "get list watch patch"),
+    (resources.GROUP, "submissions", "get list watch patch delete"),
+    (resources.GROUP, "runs", "get list watch create delete"),
+    (resources.GROUP, "submissions/status runs/status pools/status", "patch"),
+    ("jobset.x-k8s.io", "jobsets", "list watch create delete"),
+    ("", "configmaps", "create patch delete"),
+    ("", "pods", "list watch"),
+    ("", "pods/log namespaces", "get"),
+    ("", "nodes", "list watch patch"),
+    ("apps", "deployments", "list watch"),
+    ("kueue.x-k8s.io", "workloads clusterqueues resourceflavors", "list watch create patch delete"),
+    ("kueue.x-k8s.io", "workloads/status", "patch"),
+    ("kueue.x-k8s.io", "localqueues", "create"),
+) + [rule | {"resourceNames": [resources.NOTIFY_SECRET]} for rule in _rules(("", "secrets", "get"))]
+# Added to Kubernetes' own roles `edit` and `admin`, which already allow running any pod in a namespace.
+_USERS_RULES = _rules(
+    (resources.GROUP, "submissions", "get list watch create delete"), (resources.GROUP, "runs", "get list watch patch")
+)
 
 
 def objects(stack: Stack) -> list[Object]:
@@ -37,6 +49,7 @@ def objects(stack: Stack) -> list[Object]:
         return []
     owner = Owner(stack, CONTROLLER, resources.SYSTEM_NAMESPACE)
     rbac = "rbac.authorization.k8s.io"
+    for_users = {f"{rbac}/aggregate-to-edit": "true"}
     binding: Object = {
         "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": CONTROLLER},
         "subjects": [{"kind": "ServiceAccount", "name": CONTROLLER, "namespace": resources.SYSTEM_NAMESPACE}],
@@ -55,6 +68,7 @@ def objects(stack: Stack) -> list[Object]:
         owner.make("v1", "ServiceAccount", CONTROLLER),
         owner.make(f"{rbac}/v1", "ClusterRole", CONTROLLER, cluster_wide=True, rules=_RULES),
         owner.make(f"{rbac}/v1", "ClusterRoleBinding", CONTROLLER, cluster_wide=True, **binding),
+        owner.make(f"{rbac}/v1", "ClusterRole", "mlyard-edit", cluster_wide=True, labels=for_users, rules=_USERS_RULES),
         owner.make("apps/v1", "Deployment", CONTROLLER, spec=deployment),
     ]
 
@@ -80,43 +94,44 @@ def _controller_pod(stack: Stack) -> Object:
 
 
 def _submission_definition(owner: Owner) -> Object:
-    spec = {
-        "runId": _RUN_ID,
-        "files": {"type": "object", "additionalProperties": {"type": "string", "format": "byte"}},
-        "template": _ANY_OBJECT,
-        "queue": _ANY_OBJECT,
-    }
-    return _definition(owner, "Submission", spec, {"runId": _RUN_ID}, {"Run ID": ".spec.runId"}, protect=False)
+    files = {"type": "object", "additionalProperties": {"type": "string", "format": "byte"}}
+    spec = _fields(runId=_RUN_ID, template=_ANY_OBJECT)
+    spec["properties"] |= {"files": files, "queue": _ANY_OBJECT, "after": _RUN_IDS, "deadline": _NUMBER}
+    spec["properties"] |= {"schedule": _fields(cron=_TEXT, timeZone=_TEXT), "evaluatorGrace": _NUMBER}
+    status = {"declared": _RUN_ID, "runId": _RUN_ID, "schedule": _TEXT, "scheduledSince": _TIME, "nextTick": _TIME}
+    return _definition(owner, "Submission", spec, status, {"Run ID": ".status.runId"}, protect=False)
 
 
 def _run_definition(owner: Owner) -> Object:
+    spec = _fields(submission=_TEXT, runId=_RUN_ID, declared=_RUN_ID, number=_NUMBER)
+    spec["properties"] |= {"tick": _TIME, "after": _RUN_IDS, "cancelled": _FLAG, "retried": _NUMBER}
     status = {
         "phase": {"type": "string", "enum": [phase.value for phase in resources.Phase]},
         "message": _TEXT,
-        "restarts": {"type": "integer"},
-        "startedAt": _TIME,
-        "endedAt": _TIME,
+        "failure": _fields(task=_TEXT, cause=_TEXT, output=_TEXT, attempt=_NUMBER),
+        **dict.fromkeys(("gpus", "seconds", "deadlineFrom", "retried", "restarts", "retriesUsed"), _NUMBER),
+        **dict.fromkeys(("startedAt", "endedAt", "runningSince", "stuckSince", "trainedAt"), _TIME),
+        **dict.fromkeys(("blocked", "logsSaved", "toNotify", "trimmed"), _FLAG),
     }
     columns = {"Phase": ".status.phase", "Message": ".status.message"}
     # Runs are the only record of what has ended. Without them, every job would run again.
-    return _definition(owner, "Run", {"submission": _TEXT, "runId": _RUN_ID}, status, columns, protect=True)
+    return _definition(owner, "Run", spec, status, columns, protect=True)
 
 
 def _pool_definition(owner: Owner) -> Object:
-    status = {"observedGeneration": {"type": "integer"}, "forJobs": _ANY_OBJECT}
-    return _definition(
-        owner, "Pool", {}, status, {"Model": ".spec.gpu.model", "For jobs": ".status.forJobs"}, protect=False
-    )
+    status = {"observedGeneration": _NUMBER, "forJobs": _ANY_OBJECT}
+    columns = {"Model": ".spec.gpu.model", "For jobs": ".status.forJobs"}
+    return _definition(owner, "Pool", _ANY_OBJECT, status, columns, protect=False)
+
+
+def _fields(**required: Object) -> Object:
+    return {"type": "object", "required": list(required), "properties": required}
 
 
 def _definition(
     owner: Owner, kind: str, spec: Object, status: Object, columns: dict[str, str], *, protect: bool
 ) -> Object:
-    plural, required = f"{kind.lower()}s", [name for name in spec if name != "queue"]
-    properties = {
-        "spec": {"type": "object", "required": required, "properties": spec} if spec else _ANY_OBJECT,
-        "status": {"type": "object", "properties": status},
-    }
+    plural, properties = f"{kind.lower()}s", {"spec": spec, "status": {"type": "object", "properties": status}}
     version = {
         "name": "v1",
         "served": True,

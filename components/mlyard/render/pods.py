@@ -35,14 +35,14 @@ class Gpus(NamedTuple):
 def template(stack: ResolvedStack, resolved: ResolvedSpec, role: Role, additions: Object) -> Object:
     """Return the role's pod template, with its kind's `additions` and then the user's `podPatch` merged in."""
     container, pool, gpus = role.container, next(iter(stack.pools_for(role)), None), gpus_of(stack, role)
-    image = images.of_role(stack, resolved, role)
+    image, is_run = images.of_role(stack, resolved, role), isinstance(container, spec.Run)
     amounts = present(cpu=role.resources.cpu, memory=role.resources.memory)
-    mounts, volumes = _storage(stack, container, shared_memory=bool(gpus) or bool(resolved.run_id))
+    mounts, volumes = storage(stack, container, shared_memory=bool(gpus) or is_run)
     main = present(
         name=resources.MAIN_CONTAINER,
         image=image,
         args=[argument(each) for each in container.args],
-        env=_variables(stack, _gpu_variables(pool if gpus else None, is_run=bool(resolved.run_id)) | container.env),
+        env=_variables(stack, _gpu_variables(pool if gpus else None, is_run=is_run) | container.env),
         resources=present(requests=amounts, limits=amounts | ({gpus.resource: str(gpus.each)} if gpus else {})),
         volumeMounts=mounts,
         terminationMessagePolicy="FallbackToLogsOnError",
@@ -133,14 +133,22 @@ def _secret_key(stack: Stack, name: str) -> Object:
     return {"name": secret.existing or name, "key": secret.key}
 
 
-def _storage(stack: Stack, container: spec.Container, *, shared_memory: bool) -> tuple[list[Object], list[Object]]:
+def storage(
+    stack: ResolvedStack, container: spec.Container, *, shared_memory: bool
+) -> tuple[list[Object], list[Object]]:
+    """Return the container's mounts, and the pod's volumes."""
     mounts: list[Object] = []
     volumes: dict[str, Object] = {}
-    for path, name in sorted(container.volumes.items()):
-        volumes[name] = {"persistentVolumeClaim": {"claimName": name}}
-        mounts.append({"name": name, "mountPath": path})
+    for path, mount in container.mounts.items():
+        source = _source(stack, mount)
+        # A claim that is two volumes of one pod is never mounted.
+        name = next(
+            (name for name, each in volumes.items() if each == source), mount.volume or _hashed("claim", source)
+        )
+        volumes[name] = source
+        mounts.append(present(name=name, mountPath=path, readOnly=mount.read_only or None, subPath=mount.sub_path))
     for path, secret in sorted(container.secret_files.items()):
-        name, source = f"mlyard-secret-{hashlib.sha256(secret.encode()).hexdigest()[:8]}", _secret_key(stack, secret)
+        name, source = _hashed("secret", secret), _secret_key(stack, secret)
         volumes[name] = {"secret": {"secretName": source["name"], "items": [{"key": source["key"], "path": "value"}]}}
         mounts.append({"name": name, "mountPath": path, "subPath": "value", "readOnly": True})
     if shared_memory and _SHARED_MEMORY not in container.volumes:
@@ -148,3 +156,16 @@ def _storage(stack: Stack, container: spec.Container, *, shared_memory: bool) ->
         volumes["mlyard-shm"] = {"emptyDir": {"medium": "Memory"}}
         mounts.append({"name": "mlyard-shm", "mountPath": _SHARED_MEMORY})
     return mounts, [{"name": name, **source} for name, source in volumes.items()]
+
+
+def _source(stack: ResolvedStack, mount: spec.Mount) -> Object:
+    volume = stack.specs[mount.volume].spec if mount.volume else None
+    if not isinstance(volume, spec.Volume):
+        return {"persistentVolumeClaim": {"claimName": mount.claim}}
+    if volume.nfs:
+        return {"nfs": volume.nfs.model_dump()}
+    return {"persistentVolumeClaim": {"claimName": volume.existing_claim or volume.name}}
+
+
+def _hashed(what: str, source: object) -> str:
+    return f"mlyard-{what}-{hashlib.sha256(str(source).encode()).hexdigest()[:8]}"

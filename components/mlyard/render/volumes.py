@@ -1,4 +1,4 @@
-"""A Volume is a PersistentVolumeClaim of the same name."""
+"""A Volume is a PersistentVolumeClaim of the same name, unless its storage is someone else's."""
 
 from mlyard import spec
 from mlyard.render.metadata import Owner, present, protection
@@ -10,11 +10,14 @@ from mlyard.spec.values import size_in_bytes
 def objects(stack: ResolvedStack, resolved: ResolvedSpec) -> list[Object]:
     volume = resolved.spec
     assert isinstance(volume, spec.Volume)
-    cluster = stack.settings.cluster
+    cluster, owner = stack.settings.cluster, Owner(stack, resolved)
+    if not volume.is_ours:
+        # Pods mount it directly. This only lets `diff` and `status` know of it.
+        source = {"nfs": f"{volume.nfs.server}:{volume.nfs.path}"} if volume.nfs else {"claim": volume.existing_claim}
+        return [owner.make("v1", "ConfigMap", f"mlyard-volume-{volume.name}", data=source)]
     across_nodes = volume.shared and not cluster.single_node
     storage_class = volume.storage_class or (cluster.shared_storage_class if across_nodes else None)
-    owner = Owner(stack, resolved)
-    return [claim(owner, volume.name, volume.size, storage_class, protect=volume.protect, shared=across_nodes)]
+    return [claim(owner, volume.name, str(volume.size), storage_class, protect=volume.protect, shared=across_nodes)]
 
 
 def fixed_field_changed(old: Object, new: Object) -> str | None:

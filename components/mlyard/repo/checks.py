@@ -11,11 +11,12 @@ from mlyard.repo.resolved import ResolvedStack
 def services_have_their_own_names(stack: ResolvedStack) -> Iterator[Problem]:
     owners: dict[str, str] = {}
     for name, resolved in stack.specs.items():
-        for service in resolved.spec.services if isinstance(resolved.spec, spec.App) else ():
-            derived = f"{name}-{service}"
+        servers = [role.path for role in resolved.spec.roles if isinstance(resolved.spec, spec.App)]
+        for path in servers + [("tensorboard",)] * getattr(resolved.spec, "tensorboard", False):
+            derived = f"{name}-{path[-1]}"
             if owners.setdefault(derived, name) != name:
-                message = f"its objects would be named {derived!r}, like those of app {owners[derived]}; rename one"
-                yield resolved.document.problem(("services", service), message)
+                message = f"its objects would be named {derived!r}, like those of {owners[derived]}; rename one"
+                yield resolved.document.problem(path, message)
 
 
 def shared_volumes_have_storage(stack: ResolvedStack) -> Iterator[Problem]:
@@ -23,7 +24,12 @@ def shared_volumes_have_storage(stack: ResolvedStack) -> Iterator[Problem]:
     if cluster.single_node or cluster.shared_storage_class:
         return
     for resolved in stack.specs.values():
-        if isinstance(volume := resolved.spec, spec.Volume) and volume.shared and not volume.storage_class:
+        if (
+            isinstance(volume := resolved.spec, spec.Volume)
+            and volume.is_ours
+            and volume.shared
+            and not volume.storage_class
+        ):
             yield resolved.document.problem(
                 ("shared",),
                 f"stack {stack.name} has no storage that nodes can share; set sharedStorageClass or singleNode "
@@ -36,7 +42,7 @@ def unshared_volumes_have_one_pod(stack: ResolvedStack) -> Iterator[Problem]:
         return
     for resolved in stack.specs.values():
         for role in resolved.spec.roles:
-            for name in role.container.volumes.values():
+            for name in role.container.volume_names:
                 volume = stack.specs[name].spec if name in stack.specs else None
                 if isinstance(volume, spec.Volume) and not volume.shared and role.replicas > 1:
                     message = f"volume {name} is not shared, so replicas on a second node will wait for ever; share it"
@@ -45,8 +51,10 @@ def unshared_volumes_have_one_pod(stack: ResolvedStack) -> Iterator[Problem]:
 
 def runs_have_a_lasting_folder(stack: ResolvedStack) -> Iterator[Problem]:
     for resolved in stack.specs.values():
-        if isinstance(resolved.spec, spec.TensorFlowJob) and not resolved.spec.volumes:
-            message = "none is mounted, so what the job writes to MLYARD_RUN_DIR goes with its pods; mount one"
+        if isinstance(resolved.spec, spec.Run) and resolved.spec.program and not resolved.spec.home:
+            message = (
+                "none is mounted for writing, so what the job writes to MLYARD_RUN_DIR goes with its pods; mount one"
+            )
             yield resolved.document.problem(("volumes",), message, "warning")
 
 

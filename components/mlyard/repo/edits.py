@@ -38,6 +38,8 @@ class Draft:
             self.set_setting(stack, ["overrides", name, *_steps(field)], source)
         else:
             entry = self._entry(name)
+            if entry.foreign:
+                raise MlyardError(f"{entry.file} is in another tool's format. Convert it with `mlyard import` first.")
             file = self._repository.root / entry.file
             starts = [each.start for each in documents.parse(file.read_bytes(), entry.file, []) or ()]
             self._splice(file, starts.index(entry.document.start), _steps(field), None if typed == "null" else source)

@@ -1,13 +1,16 @@
 """Whether pools can be what their specs say, and can hold what is asked of them."""
 
 import collections
+import dataclasses
 import itertools
 from collections.abc import Iterator
+
+from pydantic.alias_generators import to_snake
 
 from mlyard import spec
 from mlyard.repo.problems import Problem, suggestion
 from mlyard.repo.resolved import ResolvedSpec, ResolvedStack
-from mlyard.spec import gpus
+from mlyard.spec import gpus, resources
 from mlyard.spec.kinds import Role
 
 _Fault = tuple[tuple[str | int, ...], str]
@@ -113,6 +116,38 @@ def workloads_fit_a_pool(stack: ResolvedStack) -> Iterator[Problem]:
                     servers[pools[0].name, resource][name] += role.replicas * role.resources.gpus
     for resolved, role, pool, resource in asks:
         yield from _capacity(resolved, role, pool, pool.offers[resource], servers[pool.name, resource])
+    for _, group in itertools.groupby(asks, lambda ask: ask[0].spec.name):
+        if len(its := list(group)) > 1 and isinstance(its[0][0].spec, spec.Run):
+            yield from _roles_fit_together(its[0][0], [ask[1:] for ask in its])
+
+
+def _roles_fit_together(resolved: ResolvedSpec, asks: list[tuple[Role, spec.NodePool, str]]) -> Iterator[Problem]:
+    first, pool, _ = asks[0]
+    needed = collections.Counter[str]()
+    for role, its_pool, resource in asks:
+        needed[resource] += role.replicas * role.resources.gpus
+        if its_pool is not pool:
+            message = f"a job queues in one pool, and its {first.name} use {pool.name}; use that here too"
+            yield resolved.document.problem((*role.path, "pool"), message)
+        elif role is not first and needed[resource] > (capacity := pool.offers[resource] * pool.nodes.size):
+            fault = f"with these the job needs {needed[resource]} GPUs, and pool {pool.name} has {capacity}"
+            yield resolved.document.problem((*role.path, "gpus"), f"{fault}; ask for fewer, or grow the pool")
+
+
+def with_pools_chosen(stack: ResolvedStack, names: list[str], problems: list[Problem]) -> ResolvedStack:
+    """Put these jobs, whose format knows no pools, in the largest that fits. Their run IDs stay as they are."""
+    specs = dict(stack.specs)
+    for resolved in (stack.specs[name] for name in names if name in specs):
+        job = resolved.spec
+        fitting = {role.name: pools for role in job.roles if len(pools := stack.pools_for(role)) > 1}
+        common = [pool for pool in stack.pools.values() if all(pool in each for each in fitting.values())]
+        if fitting and common and isinstance(job, spec.Run):
+            pool = max(common, key=lambda each: sum(each.offers.values()) * each.nodes.size).name
+            placed = {to_snake(role): job.tasks[role].model_copy(update={"pool": pool}) for role in fitting}
+            specs[job.name] = dataclasses.replace(resolved, spec=job.model_copy(update=placed))
+            message = f"several pools fit, so it uses {pool}; to choose, give it the nodeSelector {resources.POOL}"
+            problems.append(resolved.document.problem((next(iter(fitting)), "gpus"), message, "warning"))
+    return dataclasses.replace(stack, specs=specs) if names else stack
 
 
 def _capacity(

@@ -5,7 +5,7 @@ import codecs
 import hashlib
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 
 from mlyard import spec
@@ -14,6 +14,7 @@ from mlyard.repo import builds, documents
 # They travel base64-encoded in one Kubernetes object, which may hold about 1 MiB.
 MAX_BYTES = 700 * 1024
 _RUN_ID_LENGTH = 10
+_MAINS = ("__main__.py", "main.py", "train.py")
 _IMPORT = re.compile(
     rb"(?:^|[;:])[ \t]*((?:from[ \t]+[\w.]+[ \t]+)?import[ \t]*(?:\((?:[^)#]|#.*\n)*\)|(?:\\\n|[^;\n])+))", re.MULTILINE
 )
@@ -31,15 +32,20 @@ def matching_files(folder: Path, pattern: str) -> list[Path]:
     ]
 
 
-def collect(job: spec.TensorFlowJob, folder: Path, root: Path) -> dict[str, bytes]:
-    """Return the program, the job's `files`, and every module of the folder that those import.
+def entry(program: str, files: Container[str]) -> str | None:
+    """Return the file that a program starts from, which for a folder is the first of the usual names."""
+    return next((name for name in (program, *(f"{program}/{each}" for each in _MAINS)) if name in files), None)
+
+
+def collect(job: spec.Run, folder: Path, root: Path) -> dict[str, bytes]:
+    """Return the programs, the job's `files`, and every module of the folder that those import.
 
     A neighbour that nothing imports stays out, so that editing it reruns nothing.
     """
-    program = folder / job.program
-    if not program.is_file():
-        raise ValueError(f"{job.program!r} must name one Python file")
-    pending = [program, *(file for pattern in job.files for file in matching_files(folder, pattern))]
+    started = [job.as_run_by(each).program for each in job.tasks.values()]
+    own = sorted({program for program in started if program and not program.startswith("/")})
+    tops = {folder / program if (folder / program).is_dir() else (folder / program).parent for program in own}
+    pending = [file for pattern in (*own, *job.files) for file in matching_files(folder, pattern)]
     shipped: dict[str, bytes] = {}
     size = 0
     while pending:
@@ -53,22 +59,31 @@ def collect(job: spec.TensorFlowJob, folder: Path, root: Path) -> dict[str, byte
         if size > MAX_BYTES:
             raise ValueError(f"with {name} its files exceed {MAX_BYTES // 1024} KiB; put the large ones in the image")
         shipped[name] = file.read_bytes()
-        if file.suffix == ".py":
+        if file.suffix in (".py", ".sh") or name in own:
             shipped[name] = _clean_source(shipped[name])
-            imported = _imported_files(shipped[name], file.parent, program.parent)
+        if file.suffix == ".py":
+            imported = (each for top in tops or [folder] for each in _imported_files(shipped[name], file.parent, top))
             pending += [each for each in imported if each.is_relative_to(folder) and each.is_file()]
+    for program in own:
+        if (main := entry(program, shipped)) is None:
+            raise ValueError(f"{program!r} must be one file, or a folder with one of {', '.join(_MAINS)}")
+        if not main.endswith(".py") and not shipped[main].startswith(b"#!"):
+            raise ValueError(f"{main} is not a .py file, so it must start with a line such as #!/bin/sh")
     return dict(sorted(shipped.items()))
 
 
-def run_id(job: spec.TensorFlowJob, files: Mapping[str, bytes], build: builds.BuildContext | None) -> str:
+def run_id(
+    job: spec.Run, files: Mapping[str, bytes], contexts: Mapping[tuple[str, ...], builds.BuildContext], after: list[str]
+) -> str:
     """Hash what decides the job's result. Released IDs must never change: that would rerun users' jobs."""
     fields = job.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=job.NOT_IN_RUN_ID)
-    fields |= {
-        "kind": job.kind,
-        "image": {"digest": build.digest} if build else job.image,
-        "workers": job.workers.model_dump(mode="json", by_alias=True, exclude_defaults=True),
-        "files": {name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
-    }
+    fields |= {"kind": job.kind, "files": {name: hashlib.sha256(each).hexdigest() for name, each in files.items()}}
+    fields |= {"after": after} if after else {}
+    del fields["image"]
+    for role in job.roles:
+        written = job.tasks[role.name].model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude={"grace"})
+        image = {"digest": contexts[role.path].digest} if role.path in contexts else role.container.image
+        fields[role.name] = written | {"image": image}
     return builds.digest_of(fields)[:_RUN_ID_LENGTH]
 
 

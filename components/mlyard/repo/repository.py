@@ -92,11 +92,11 @@ class Repository:
         """Return the stack, or raise InvalidError with all that is wrong in it."""
         return _valid(*self.resolve_partly(name))
 
-    def resolve_partly(self, name: str) -> tuple[ResolvedStack | None, list[Problem]]:
+    def resolve_partly(self, name: str, *extra: spec_files.Entry) -> tuple[ResolvedStack | None, list[Problem]]:
         """Return the stack with those of its specs that are valid, or None if its settings are not, and why."""
         problems = list(self.contents.problems)
         file = self._stack_file(name, problems)
-        return self._resolver.resolve(file, problems) if file else None, problems
+        return self._resolver.resolve(file, problems, *extra) if file else None, problems
 
     def problems(self, stacks: Sequence[str] = ()) -> list[Problem]:
         """Return all problems of these stacks, or of every stack and of the specs that none includes."""
@@ -150,11 +150,15 @@ def problems_in(paths: Sequence[Path], stacks: Sequence[str] = ()) -> list[Probl
 
 
 def standalone_problems(contents: spec_files.Contents, root: Path = Path("/")) -> list[Problem]:
-    """Return what is wrong with specs that belong to no stack."""
+    return standalone(contents, root)[1]
+
+
+def standalone(contents: spec_files.Contents, root: Path = Path("/")) -> tuple[list[spec.Spec], list[Problem]]:
+    """Return the valid ones of specs that belong to no stack, and what is wrong with them."""
     problems = list(contents.problems)
     file = stack_files.from_document(LOCAL_STACK, Document({}, Position("", 0)), root, problems)
-    Resolver("", root, contents).resolve(file, problems, standalone=True)
-    return sorted(set(problems))
+    stack = Resolver("", root, contents).resolve(file, problems, standalone=True)
+    return [each.spec for each in stack.specs.values()] if stack else [], sorted(set(problems))
 
 
 def stack_from_models(

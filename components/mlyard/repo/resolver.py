@@ -2,6 +2,7 @@
 
 import dataclasses
 import fnmatch
+import graphlib
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
@@ -24,22 +25,27 @@ class Resolver:
         self._pins = pins.Pins(history or git.History(root))
         self._contexts: dict[tuple[Path, frozenset[tuple[str, str]]], builds.BuildContext] = {}
 
-    def resolve(self, file: StackFile, problems: list[Problem], *, standalone: bool = False) -> ResolvedStack | None:
+    def resolve(
+        self, file: StackFile, problems: list[Problem], *extra: Entry, standalone: bool = False
+    ) -> ResolvedStack | None:
         """Return the stack with those of its specs that are valid, or None if its settings are not.
 
         `standalone` is for files outside a repository, whose references may point at specs that are not given.
+        `extra` specs are in the stack whatever it includes.
         """
         pinned = self._pins.entries(file, problems)
         present = {entry.name for entry in self._contents.entries}
         entries = [*self._contents.entries, *(entry for name, entry in pinned.items() if name not in present)]
         included = [pinned.get(entry.name, entry) for entry in self._included(file, entries, problems)]
+        included += extra
         overrides = self._overrides(file, present | pinned.keys(), problems)
         names: dict[str, Collection[str]] = {}
         if not standalone:
             names = {"secret": file.section("secrets"), "serviceAccount": file.section("serviceAccounts")}
             if self._contents.complete:
                 names |= {kind: {entry.name for entry in included if entry.kind == kind} for kind in spec.KINDS}
-        everything = {(entry.kind, entry.name) for entry in entries}
+                names["job"] = {entry.name for entry in included if entry.is_job}
+        everything = {(entry.kind, entry.name) for entry in entries} | {("job", e.name) for e in entries if e.is_job}
 
         specs: dict[str, ResolvedSpec] = {}
         first: dict[str, Entry] = {}
@@ -53,7 +59,7 @@ class Resolver:
             if entry.name in overrides:
                 data = documents.merged(document.data, overrides[entry.name], file.document.start)
                 document = dataclasses.replace(document, data=data)
-            root = entry.revision.root if entry.revision else self._root
+            root = entry.revision.root if entry.revision else entry.root or self._root
             references = References(file.name, root, entry.folder, names, everything)
             if resolved := self._resolve_spec(entry, document, references, problems):
                 if entry.revision:
@@ -63,7 +69,8 @@ class Resolver:
         if file.settings is None:
             return None
 
-        stack = ResolvedStack(self._project, file.name, self._root, file.settings, specs)
+        stack = ResolvedStack(self._project, file.name, self._root, file.settings, _with_run_ids(specs, problems))
+        stack = pool_checks.with_pools_chosen(stack, [entry.name for entry in included if entry.foreign], problems)
         pools_are_known = self._contents.complete and all(e.name in specs for e in included if e.kind == "NodePool")
         for check in checks.OF_SPECS if standalone else checks.OF_STACKS:
             if pools_are_known or check is not pool_checks.workloads_fit_a_pool:
@@ -102,28 +109,50 @@ class Resolver:
         model = validation.validate(spec.KINDS[entry.kind], document, references, problems)
         if model is None:
             return None
-        contexts, files, run_id = {}, {}, None
+        contexts, files = {}, {}
         field: documents.FieldPath = ()
         try:
             for role in model.roles:
                 if isinstance(image := role.container.image, spec.Build):
                     field = ("image",) if isinstance(model, spec.Container) else (*role.path, "image")
                     contexts[role.path] = self._context(entry.folder, image)
-            if isinstance(model, spec.TensorFlowJob):
+            if isinstance(model, spec.Run):
                 field = ("program",)
                 files = programs.collect(model, entry.folder, references.root)
-                run_id = programs.run_id(model, files, contexts.get(("workers",)))
         except ValueError as error:
             problems.append(document.problem(field, str(error)))
         except OSError as error:
             problems.append(document.problem(field, f"{error.filename} cannot be read: {error.strerror}"))
-        return ResolvedSpec(model, document, contexts, files, run_id)
+        return ResolvedSpec(model, document, contexts, files, None)
 
     def _context(self, folder: Path, image: spec.Build) -> builds.BuildContext:
         key = ((folder / image.build).resolve(), frozenset(image.args.items()))
         if key not in self._contexts:
             self._contexts[key] = builds.read_context(key[0], image.args)
         return self._contexts[key]
+
+
+def _with_run_ids(specs: dict[str, ResolvedSpec], problems: list[Problem]) -> dict[str, ResolvedSpec]:
+    """Give each job its ID, after those of the jobs that it follows."""
+    jobs = {name: each.spec for name, each in specs.items() if isinstance(each.spec, spec.Run)}
+    order = graphlib.TopologicalSorter({name: job.after for name, job in jobs.items()})
+    try:
+        order.prepare()
+    except graphlib.CycleError as error:
+        cycle = error.args[1][::-1]
+        message = f"these jobs wait for each other: {' after '.join(cycle)}; take one out"
+        problems.append(specs[cycle[0]].document.problem(("after",), message))
+    specs = dict(specs)
+    while ready := order.get_ready():
+        order.done(*ready)
+        for name in jobs.keys() & ready:
+            earlier = [str(specs[each].run_id) if each in specs else "" for each in jobs[name].after]
+            if all(
+                role.path in specs[name].builds or isinstance(role.container.image, str) for role in jobs[name].roles
+            ):
+                run_id = programs.run_id(jobs[name], specs[name].files, specs[name].builds, earlier)
+                specs[name] = dataclasses.replace(specs[name], run_id=run_id)
+    return specs
 
 
 def _matches(entry: Entry, glob: str) -> bool:

@@ -6,6 +6,7 @@ from mlyard import spec
 from mlyard.errors import MlyardError
 from mlyard.repo.edits import Draft
 from mlyard.repo.problems import suggestion
+from mlyard.spec.values import size_in_bytes
 
 
 def scale(draft: Draft, model: spec.Spec, part: str, size: str, stack: str | None) -> None:
@@ -22,13 +23,29 @@ def scale(draft: Draft, model: spec.Spec, part: str, size: str, stack: str | Non
     else:
         roles = {role.name: role for role in model.roles}
         if not roles:
-            raise MlyardError(f"{model.name} is a {model.kind}. Use `mlyard set {model.name} size=...`.")
-        if not (role := roles.get(part or (next(iter(roles)) if len(roles) == 1 else ""))):
+            raise MlyardError(f"{model.name} is a {model.kind}. Use `mlyard resize {model.name} SIZE`.")
+        if not (role := roles.get(part or (next(iter(roles)) if len(roles) == 1 or "workers" in roles else ""))):
             raise MlyardError(
                 f"Say which part of {model.name} to scale, as {model.name}/PART; {suggestion(part, roles)}"
             )
         field, value = ".".join([*role.path, "replicas"]), str(resized(role.replicas, 0))
     draft.set_field(model.name, field, value, stack)
+
+
+def resize(draft: Draft, model: spec.Spec, size: str, stack: str | None) -> None:
+    if not isinstance(model, spec.Volume):
+        raise MlyardError(f"{model.name} is a {model.kind}. Use `mlyard scale {model.name} N`.")
+    if not model.is_ours:
+        raise MlyardError(f"mlyard only mounts {model.name}. Grow it where it is kept.")
+    try:
+        shrinks = size_in_bytes(size) < size_in_bytes(str(model.size))
+    except ValueError as error:
+        raise MlyardError(str(error)) from None
+    if shrinks:
+        raise MlyardError(
+            f"{model.name} has {model.size}, and a volume cannot shrink. Give a larger size, with its unit."
+        )
+    draft.set_field(model.name, "size", size, stack)
 
 
 def _pool_size(pool: spec.NodePool, size: int) -> tuple[str, str]:

@@ -7,12 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from mlyard import spec
-from mlyard.repo import documents, git
+from mlyard.repo import documents, foreign, git
 from mlyard.repo.problems import Problem, closest, suggestion
 
 SPEC_FOLDERS = ("apps", "experiments", "gpu")
 _SUFFIXES = (".yaml", ".yml")
-_LOOKS_LIKE_A_SPEC = re.compile(rf"mlyard/v\d|^kind *: *.?({'|'.join(spec.KINDS)})\b", re.MULTILINE)
+# Kubernetes has a kind Job too.
+_OUR_OWN = [kind for kind in spec.KINDS if kind != "Job"]
+_LOOKS_LIKE_A_SPEC = re.compile(rf"mlyard/v\d|^kind *: *.?({'|'.join(_OUR_OWN)}|TFJob)\b", re.MULTILINE)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +27,14 @@ class Entry:
     document: documents.Document
     revision: git.Revision | None = None
     """Where it was taken from, if a stack pins it."""
+    root: Path | None = None
+    """What its files must lie in, if not the repository."""
+    foreign: bool = False
+    """Whether its file is in another tool's format."""
+
+    @property
+    def is_job(self) -> bool:
+        return issubclass(spec.KINDS[self.kind], spec.Run)
 
     @property
     def file(self) -> str:
@@ -54,9 +64,11 @@ class Contents:
         parsed = documents.parse(raw, label, self.problems)
         self.complete &= parsed is not None
         for document in parsed or ():
-            if kind := self._kind_of(document):
-                name = document.data.get("name")
-                self.entries.append(Entry(kind, str(name) if isinstance(name, str) else "", path.parent, document))
+            is_foreign = foreign.is_foreign(document)
+            native = foreign.converted(document, self.problems) if is_foreign else document
+            if native and (kind := self._kind_of(native)):
+                name = str(written) if isinstance(written := native.data.get("name"), str) else ""
+                self.entries.append(Entry(kind, name, path.parent, native, foreign=is_foreign))
             else:
                 self.complete = False
 

@@ -1,48 +1,96 @@
-"""Start one worker of a TensorFlow job: `python launch.py PROGRAM [ARG...]`.
-
-The worker list is spelled out here and not in the pod template, so that the template does not grow with the job.
-"""
+"""Start one task of a job: `python launch.py [PYTHON_ARGUMENT...]`. With none, it is a TensorFlow server."""
 
 from __future__ import annotations
 
+import contextlib
+import importlib
 import json
 import os
+import signal
 import socket
+import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import Callable, TypeVar
 
-PORT = 2222
+T = TypeVar("T")
+
+MEETING_PORT = 2223
 _REPORT_EVERY_SECONDS = 30
 
 
-def tf_config(hosts: list[str], index: int) -> str:
-    workers = [f"{host}:{PORT}" for host in hosts]
-    return json.dumps({"cluster": {"worker": workers}, "task": {"type": "worker", "index": index}})
+def once_possible(action: Callable[[], T], host: str) -> T:
+    reported = time.monotonic()
+    while True:
+        try:
+            return action()
+        except OSError:
+            if time.monotonic() - reported > _REPORT_EVERY_SECONDS:
+                print(f"mlyard: waiting for {host} to start", file=sys.stderr, flush=True)
+                reported = time.monotonic()
+            time.sleep(0.25)
 
 
 def wait_until_resolvable(host: str) -> None:
     """TensorFlow can die at start on a peer whose DNS record is not there yet."""
-    reported = time.monotonic()
-    while True:
-        try:
-            socket.getaddrinfo(host, PORT)
-            return
-        except socket.gaierror:
-            if time.monotonic() - reported > _REPORT_EVERY_SECONDS:
-                print(f"mlyard: waiting for {host} to start", file=sys.stderr, flush=True)
-                reported = time.monotonic()
-            time.sleep(0.5)
+    once_possible(lambda: socket.getaddrinfo(host, None), host)
+
+
+def meet(hosts: list[str], own: str) -> None:
+    """Go on when all have come this far. A task that ends loses its name, for which a late one would wait for ever."""
+    if own != hosts[0]:
+        with once_possible(lambda: socket.create_connection((hosts[0], MEETING_PORT), 2), hosts[0]) as first:
+            first.settimeout(None)
+            first.recv(1)
+        return
+    family = socket.getaddrinfo(own, None)[0][0]
+    with contextlib.ExitStack() as held:
+        door = held.enter_context(socket.create_server((own, MEETING_PORT), family=family, backlog=len(hosts)))
+        for _ in hosts[1:]:
+            held.enter_context(door.accept()[0])
+
+
+def serve(done: Path | None) -> None:
+    tf = importlib.import_module("tensorflow")
+    task = tf.distribute.cluster_resolver.TFConfigClusterResolver()
+    server = tf.distribute.Server(task.cluster_spec(), job_name=task.task_type, task_index=task.task_id)
+    print(f"mlyard: serving as {task.task_type} {task.task_id} at {server.target}", flush=True)
+    while not (done and done.exists()):
+        time.sleep(1)
+    # A server's threads never end.
+    os._exit(0)
+
+
+def run_and_say_so(command: list[str], done: Path) -> int:
+    program = subprocess.Popen(command)
+    signal.signal(signal.SIGTERM, lambda number, _: program.send_signal(number))
+    if (code := program.wait()) == 0:
+        done.touch()
+    return code if code >= 0 else 128 - code
 
 
 def main() -> None:
-    pattern = os.environ["MLYARD_WORKER_HOST"]
-    hosts = [pattern.format(index=index) for index in range(int(os.environ["MLYARD_WORKERS"]))]
-    os.environ["TF_CONFIG"] = tf_config(hosts, int(os.environ["JOB_COMPLETION_INDEX"]))
+    role, index = os.environ["MLYARD_ROLE"], int(os.environ["MLYARD_INDEX"])
     Path(os.environ["MLYARD_RUN_DIR"]).mkdir(parents=True, exist_ok=True)
-    for host in hosts:
-        wait_until_resolvable(host)
-    os.execv(sys.executable, [sys.executable, "-u", *sys.argv[1:]])
+    done = Path(os.environ["MLYARD_DONE_FILE"]) if "MLYARD_DONE_FILE" in os.environ else None
+    if done and done.exists() and role != "evaluator":
+        return
+    cluster = json.loads(os.environ["MLYARD_CLUSTER"])
+    hosts = {name: [address.rpartition(":")[0] for address in cluster[name]] for name in sorted(cluster)}
+    everyone = [host for group in hosts.values() for host in group]
+    if (start := os.environ.get("MLYARD_START")) in ("named", "together"):
+        for host in everyone:
+            wait_until_resolvable(host)
+    if start == "together":
+        meet(everyone, hosts[role][index])
+    command = [sys.executable, "-u", *sys.argv[1:]]
+    if not sys.argv[1:]:
+        serve(done)
+    elif done and (role, index) == ("chief" if "chief" in cluster else "worker", 0):
+        sys.exit(run_and_say_so(command, done))
+    else:
+        os.execv(sys.executable, command)
 
 
 if __name__ == "__main__":

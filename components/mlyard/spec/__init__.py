@@ -1,21 +1,30 @@
 """Frozen models of every kind and of stack settings. Nothing here does I/O."""
 
-from mlyard.spec.containers import Build, Container, Resources, SecretRef
-from mlyard.spec.kinds import KINDS, App, NodePool, Service, Spec, TensorFlowJob, Volume, Workers
+from mlyard.spec.containers import Build, Container, Mount, Resources, SecretRef
+from mlyard.spec.jobs import Chief, Evaluator, Job, Run, Schedule, Tasks, TensorFlowJob
+from mlyard.spec.kinds import App, NodePool, Service, Spec, Volume
 from mlyard.spec.settings import StackSettings
+
+KINDS: dict[str, type[Spec]] = {kind.__name__: kind for kind in (NodePool, Volume, App, TensorFlowJob, Job)}
 
 __all__ = [
     "KINDS",
     "App",
     "Build",
+    "Chief",
     "Container",
+    "Evaluator",
+    "Job",
+    "Mount",
     "NodePool",
     "Resources",
+    "Run",
+    "Schedule",
     "SecretRef",
     "Service",
     "Spec",
     "StackSettings",
+    "Tasks",
     "TensorFlowJob",
     "Volume",
-    "Workers",
 ]

@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol
 import pydantic
 from pydantic.alias_generators import to_camel
 
-Target = Literal["NodePool", "Volume", "secret", "serviceAccount", "file", "build"]
+Target = Literal["NodePool", "Volume", "job", "secret", "serviceAccount", "file", "build"]
 
 
 class References(Protocol):

@@ -1,7 +1,7 @@
 """The container fields that every kind of workload shares."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import pydantic
 
@@ -26,6 +26,25 @@ class Build(Model):
     """The folder with the Dockerfile, relative to the spec."""
     args: dict[values.VariableName, values.Text] = pydantic.Field(default={})
     """Build arguments."""
+
+
+class Mount(Model):
+    volume: VolumeName | None = None
+    claim: values.ObjectName | None = None
+    """In place of `volume`: a claim in the stack's namespace that no spec describes."""
+    read_only: bool = False
+    sub_path: Annotated[values.RelativePath, values.matching(r"(?!\.\.(/|$)).*", "a folder inside it")] | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if bool(self.volume) == bool(self.claim):
+            raise ValueError("give either `volume: NAME` or `claim: NAME`")
+        return self
+
+
+def _shortest(mount: Mount) -> Mount | str:
+    """Spelling a mount out must not change a run's ID."""
+    return mount.volume if mount.volume and not (mount.read_only or mount.sub_path) else mount
 
 
 def _not_set_by_mlyard(name: str) -> str:
@@ -59,6 +78,23 @@ def _pod_patch(patch: dict[str, Any]) -> Any:
     return _as_kubectl_reads(patch)
 
 
+_TEXT, _MAPPING = pydantic.Tag(TEXT_TAG), pydantic.Tag(MAPPING_TAG)
+Image = Annotated[Annotated[values.ImageReference, _TEXT] | Annotated[Build, _MAPPING], _BY_SHAPE]
+Env = dict[
+    Annotated[values.VariableName, pydantic.AfterValidator(_not_set_by_mlyard)],
+    Annotated[Annotated[values.Text, _TEXT] | Annotated[SecretRef, _MAPPING], _BY_SHAPE],
+]
+Mounts = dict[
+    values.MountPath,
+    Annotated[Annotated[VolumeName, _TEXT] | Annotated[Mount, pydantic.AfterValidator(_shortest), _MAPPING], _BY_SHAPE],
+]
+PodPatch = Annotated[dict[str, Any], pydantic.AfterValidator(_pod_patch)]
+
+
+def spelled_out(volumes: Mounts) -> dict[str, Mount]:
+    return {path: Mount(volume=each) if isinstance(each, str) else each for path, each in sorted(volumes.items())}
+
+
 class Resources(Model):
     cpu: values.Cpu | None = None
     """CPUs for each replica, both reserved and the limit."""
@@ -73,29 +109,21 @@ class Resources(Model):
 
 
 class Container(Model):
-    image: Annotated[
-        Annotated[values.ImageReference, pydantic.Tag(TEXT_TAG)] | Annotated[Build, pydantic.Tag(MAPPING_TAG)],
-        _BY_SHAPE,
-    ]
+    image: Image
     """An image reference, or `{build: FOLDER}`."""
     cuda: Annotated[values.Text, pools.dotted("12.5")] | None = None
     """The image's CUDA, to check against the pool, where its tag does not say."""
     args: tuple[values.Text, ...] = ()
     """Arguments. `$(NAME)` stands for one of the container's variables."""
-    env: dict[
-        Annotated[values.VariableName, pydantic.AfterValidator(_not_set_by_mlyard)],
-        Annotated[
-            Annotated[values.Text, pydantic.Tag(TEXT_TAG)] | Annotated[SecretRef, pydantic.Tag(MAPPING_TAG)], _BY_SHAPE
-        ],
-    ] = pydantic.Field(default={})
+    env: Env = pydantic.Field(default={})
     """Variables: text, or `{secret: NAME}`."""
-    volumes: dict[values.MountPath, VolumeName] = pydantic.Field(default={})
-    """Paths in the container, each with the Volume to mount there."""
+    volumes: Mounts = pydantic.Field(default={})
+    """Paths in the container, each with a Volume's name, or `{volume: NAME, readOnly: true}`."""
     secret_files: dict[values.MountPath, SecretName] = pydantic.Field(default={})
     """Paths in the container, each with the secret to put there as a file."""
     service_account: Annotated[str, refers_to("serviceAccount")] | None = None
     """A name under `mlyard:serviceAccounts`, which the stack maps to a cloud identity."""
-    pod_patch: Annotated[dict[str, Any], pydantic.AfterValidator(_pod_patch)] = pydantic.Field(default={})
+    pod_patch: PodPatch = pydantic.Field(default={})
     """Merged into the pod template last. The container is named `main`."""
 
     @pydantic.field_validator("secret_files")
@@ -104,6 +132,15 @@ class Container(Model):
         if taken := sorted(files.keys() & info.data.get("volumes", {}).keys()):
             raise ValueError(f"a volume is already mounted at {taken[0]}; give the secret a path of its own")
         return files
+
+    @property
+    def mounts(self) -> dict[str, Mount]:
+        """The volumes in their long form, by path and in its order."""
+        return spelled_out(self.volumes)
+
+    @property
+    def volume_names(self) -> set[str]:
+        return {each.volume for each in self.mounts.values() if each.volume}
 
     @property
     def secrets(self) -> set[str]:

@@ -1,18 +1,16 @@
-"""The kinds of spec. Defaults are part of the format: run IDs leave them out, so they never change."""
+"""The kinds of spec that last: pools, volumes and apps."""
 
 import dataclasses
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 import pydantic
 
 from mlyard.spec import resources, values
-from mlyard.spec.base import Model, refers_to
-from mlyard.spec.containers import Container, Resources, VolumeName
+from mlyard.spec.base import Model
+from mlyard.spec.containers import Container, Resources
 from mlyard.spec.pools import Gpu, Nodes, Sharing, WrittenTaint
 
-# A job's pod is named <name>-<10 of runId>-worker-0-<index of up to 4 digits>-<5 random>, in at most 63.
-_LONGEST_JOB_NAME = 32
-_MOST_WORKERS = 10_000
+_MOST_REPLICAS = 10_000
 # A pool's objects are named mlyard-pool-<name>, in at most 63.
 _LONGEST_POOL_NAME = 51
 # An app's objects are named <app>-<service>, in at most 63.
@@ -105,17 +103,41 @@ class NodePool(Spec):
         return written or (self.gpu.card.ec2.get(self.gpu.per_node, ()) if self.gpu else ())
 
 
+class Nfs(Model):
+    server: Annotated[str, values.matching(r"[\w.:\[\]-]+", "a host name or address")]
+    path: Annotated[str, values.matching(r"/.*", "an exported path: start it with '/'")]
+
+
 class Volume(Spec):
     """Storage that outlives pods."""
 
     kind: Literal["Volume"] = "Volume"
-    size: values.Size
+    nfs: Nfs | None = None
+    """An export to mount as it is. mlyard never deletes or resizes it."""
+    existing_claim: values.ObjectName | None = None
+    """A claim that someone else keeps in the stack's namespace. mlyard never deletes or resizes it."""
+    size: values.Size | None = pydantic.Field(default=None, validate_default=True)
+    """Of the claim that mlyard makes."""
     shared: bool = True
     """Whether pods on several nodes may mount it at once."""
     protect: bool = True
     """Refuse any change that would delete the data. Deploy `false` first to allow one."""
     storage_class: values.ObjectName | None = None
     """Defaults to the stack's `sharedStorageClass` if shared, else to the cluster's default class."""
+
+    @pydantic.field_validator("existing_claim", "size", "storage_class")
+    @classmethod
+    def _one_source(cls, value: str | None, info: pydantic.ValidationInfo) -> str | None:
+        elsewhere = [key for key in ("nfs", "existing_claim") if info.data.get(key)]
+        if elsewhere and value and info.field_name != "size":
+            raise ValueError(f"the volume already has {'nfs' if 'nfs' in elsewhere else 'existingClaim'}; keep one")
+        if not (value or elsewhere) and info.field_name == "size" and {"nfs", "existing_claim"} <= info.data.keys():
+            raise ValueError("is required; add it")
+        return value
+
+    @property
+    def is_ours(self) -> bool:
+        return not (self.nfs or self.existing_claim)
 
 
 PortName = Annotated[
@@ -133,7 +155,7 @@ class Ready(Model):
 class Service(Container, Resources):
     command: tuple[values.Text, ...] = ()
     """Replaces the image's entrypoint."""
-    replicas: int = pydantic.Field(default=1, ge=0, le=_MOST_WORKERS)
+    replicas: int = pydantic.Field(default=1, ge=0, le=_MOST_REPLICAS)
     ports: dict[PortName, values.Port] = pydantic.Field(default={})
     """Named ports, reachable in the cluster at `<app>-<service>` and from outside with `mlyard open`."""
     ready: Ready | None = None
@@ -176,61 +198,3 @@ class App(Spec):
     @property
     def roles(self) -> list[Role]:
         return [Role(("services", name), each, each, each.replicas) for name, each in self.services.items()]
-
-
-class Workers(Resources):
-    replicas: int = pydantic.Field(default=1, ge=1, le=_MOST_WORKERS)
-
-
-class TensorFlowJob(Container, Spec):
-    """A program that runs once on a group of all-reduce workers, each with its `TF_CONFIG`."""
-
-    NOT_IN_RUN_ID: ClassVar[set[str]] = {
-        "version",
-        "description",
-        "team",
-        "cuda",
-        "priority",
-        "protect",
-        "retries",
-        "files",
-    }
-
-    kind: Literal["TensorFlowJob"] = "TensorFlowJob"
-    name: Annotated[str, values.name_of_at_most(_LONGEST_JOB_NAME), values.NOT_RESERVED]
-    program: Annotated[values.RelativePath, refers_to("file")]
-    """A Python file in the spec's folder. It is shipped with the local modules that it imports."""
-    files: tuple[Annotated[values.RelativePath, refers_to("file")], ...] = ()
-    """Other files of the spec's folder to ship. Patterns such as `conf/*.json` work."""
-    workers: Workers = pydantic.Field(default_factory=Workers)
-    run_volume: VolumeName | None = None
-    """The mounted volume that holds `MLYARD_RUN_DIR`. Defaults to the one whose path sorts first."""
-    retries: int = pydantic.Field(default=3, ge=0, le=1000)
-    """How often the group restarts after a worker fails. Evictions do not count."""
-    rerun: int = pydantic.Field(default=0, ge=0)
-    """Raise it to run an unchanged job again."""
-    priority: int = pydantic.Field(default=0, ge=-1000, le=1000)
-    """Higher goes first in the pool's queue."""
-    protect: bool = False
-    """Refuse any change that would stop the run before it ends. Deploy `false` first to allow one."""
-
-    @pydantic.field_validator("env")
-    @classmethod
-    def _no_tf_config(cls, env: dict[str, object]) -> dict[str, object]:
-        if "TF_CONFIG" in env:
-            raise ValueError("mlyard writes TF_CONFIG for each worker; remove it")
-        return env
-
-    @pydantic.field_validator("run_volume")
-    @classmethod
-    def _run_volume_is_mounted(cls, volume: str | None, info: pydantic.ValidationInfo) -> str | None:
-        if volume and "volumes" in info.data and volume not in info.data["volumes"].values():
-            raise ValueError(f"{volume!r} is not mounted; add it to volumes")
-        return volume
-
-    @property
-    def roles(self) -> list[Role]:
-        return [Role(("workers",), self, self.workers, self.workers.replicas)]
-
-
-KINDS: dict[str, type[Spec]] = {kind.__name__: kind for kind in (NodePool, Volume, App, TensorFlowJob)}

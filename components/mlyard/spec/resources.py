@@ -1,6 +1,8 @@
 """The vocabulary that rendered objects, the controller and the commands share."""
 
+import datetime
 import enum
+from collections.abc import Iterable
 from typing import Any
 
 Object = dict[str, Any]
@@ -15,6 +17,11 @@ GPU_RESOURCE = "nvidia.com/gpu"
 GPU_TAINT = {"key": GPU_RESOURCE, "value": "mlyard", "effect": "NoSchedule"}
 KUEUE_API_VERSION = "kueue.x-k8s.io/v1beta2"
 MAIN_CONTAINER = "main"
+NOTIFY_SECRET = "mlyard-notify"
+
+# Variables whose values the controller writes into a run's ConfigMap
+CLUSTER = "MLYARD_CLUSTER"
+HOSTS = {role: f"MLYARD_{role.upper()}_HOSTS" for role in ("chief", "ps", "worker")}
 
 # Labels
 PROJECT = f"{GROUP}/project"
@@ -24,10 +31,15 @@ KIND = f"{GROUP}/kind"
 SERVICE = f"{GROUP}/service"
 POOL = f"{GROUP}/pool"
 RUN_ID = f"{GROUP}/run-id"
+SUBMITTED = f"{GROUP}/submitted"
+"""Marks the objects of a job that `submit` made, and that no update touches."""
+TASK_ROLE = "jobset.sigs.k8s.io/replicatedjob-name"
+TASK_INDEX = "batch.kubernetes.io/job-completion-index"
 KARPENTER_POOL = "karpenter.sh/nodepool"
 
 # Annotations
 TEAM = f"{GROUP}/team"
+OWNER = f"{GROUP}/owner"
 VERSION = f"{GROUP}/version"
 PROTECT = f"{GROUP}/protect"
 PIN = f"{GROUP}/pin"
@@ -35,6 +47,8 @@ SECRETS = f"{GROUP}/secrets"
 APPLIED = f"{GROUP}/applied"
 """A hash of the object as it was rendered, which tells whether the cluster has what Pulumi's state says it has."""
 COMMIT = f"{GROUP}/commit"
+APPLYING = f"{GROUP}/applying"
+"""The commit of the last update that began. Runs start before it has ended."""
 COMMIT_TIME = f"{GROUP}/commit-time"
 FIELD_MANAGER = "pulumi.com/patchFieldManager"
 
@@ -63,6 +77,39 @@ class Phase(enum.StrEnum):
 def run_name(name: str, run_id: str) -> str:
     """Return the name of a Run, which its JobSet and its files share."""
     return f"{name}-{run_id}"
+
+
+def host(run: str, role: str, index: int) -> str:
+    return f"{run}-{role}-0-{index}.{run}"
+
+
+def logs_name(run: Object) -> str:
+    """Return the name of the ConfigMap with a run's saved logs."""
+    return f"{run['metadata']['name']}-logs"
+
+
+def newest(runs: Iterable[Object], declared: str | None = None) -> Object | None:
+    """Return the last of a job's runs, or of those with this declared ID. A schedule makes many from one."""
+    own = (run for run in runs if declared in (None, run["spec"]["declared"]))
+    return max(own, key=lambda run: run["spec"]["number"], default=None)
+
+
+def seconds_since(time: str) -> float:
+    return (datetime.datetime.now(datetime.UTC) - datetime.datetime.fromisoformat(time)).total_seconds()
+
+
+def seconds_run(run: Object) -> float:
+    """Return how long a run has run, without its time in the queue."""
+    status = run.get("status", {})
+    return float(status.get("seconds", 0)) + (seconds_since(since) if (since := status.get("runningSince")) else 0)
+
+
+def is_to_be_retried(run: Object) -> bool:
+    return bool(run["spec"].get("retried", 0) > run.get("status", {}).get("retried", 0))
+
+
+def is_submitted(obj: Object) -> bool:
+    return SUBMITTED in labels_of(obj)
 
 
 def mig_resource(profile: str) -> str:

@@ -4,8 +4,7 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
-from mlyard.spec.kinds import KINDS
-from mlyard.spec.settings import StackSettings
+from mlyard.spec import KINDS, StackSettings
 
 Schema = dict[str, Any]
 

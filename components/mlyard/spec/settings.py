@@ -7,7 +7,7 @@ import pydantic
 from mlyard.spec import values
 from mlyard.spec.base import Model
 from mlyard.spec.ci import Ci
-from mlyard.spec.containers import SecretRef
+from mlyard.spec.containers import SecretName, SecretRef
 
 LOCAL_STACK = "local"
 SANDBOX_CONTEXT = "mlyard-sandbox"
@@ -132,7 +132,7 @@ class Pin(Model):
     images: dict[str, Annotated[values.ImageReference, values.matching(r".*@.*", "a reference with a digest")]] = (
         pydantic.Field(default={})
     )
-    """Written by `promote`: the exact image of each service, or of a job's `workers`."""
+    """Written by `promote`: the exact image of each service, or of each role of a job."""
 
 
 def _ref_alone(value: Any) -> Any:
@@ -143,6 +143,22 @@ class Prices(Model):
     currency: Annotated[str, values.matching(r"[A-Z]{3}", "a currency code, such as EUR")] = "USD"
     gpus: dict[str, Annotated[float, pydantic.Field(ge=0, le=1e9)]] = pydantic.Field(default={})
     """The price of one GPU for an hour, by pool name or by GPU model."""
+
+
+class Notify(Model):
+    url: Annotated[str, values.matching(r"https?://\S+", "an http or https URL")] | None = None
+    secret: SecretName | None = None
+    """In place of `url`: a secret that Pulumi holds, with the URL as its value."""
+
+    @pydantic.model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if bool(self.url) == bool(self.secret):
+            raise ValueError("give either `url: URL` or `secret: NAME`")
+        return self
+
+
+def _url_alone(value: Any) -> Any:
+    return {"url": value} if isinstance(value, str) else value
 
 
 class StackSettings(Model):
@@ -168,5 +184,19 @@ class StackSettings(Model):
     """Identities that specs may use."""
     prices: Prices = pydantic.Field(default_factory=Prices)
     """With these, `diff` says what a change costs for each hour."""
+    notify: Annotated[
+        Notify | None, pydantic.BeforeValidator(_url_alone, json_schema_input_type=Notify | str | None)
+    ] = None
+    """A webhook that hears of each failed run."""
     ci: Ci | None = None
     """With this, the workflows preview, deploy and check the stack."""
+
+    @pydantic.field_validator("notify")
+    @classmethod
+    def _is_held_by_pulumi(cls, notify: Notify | None, info: pydantic.ValidationInfo) -> Notify | None:
+        secret = info.data.get("secrets", {}).get(notify and notify.secret)
+        if secret and secret.existing:
+            raise ValueError(
+                "the controller may read no existing Secret; set this one with `pulumi config set --secret`"
+            )
+        return notify

@@ -18,6 +18,7 @@ _BYTE_UNITS = {
     **{unit: 1024**power for power, unit in reversed(list(enumerate(["Ki", "Mi", "Gi", "Ti", "Pi"], 1)))},
     **{unit: 1000**power for power, unit in reversed(list(enumerate(["", "k", "M", "G", "T", "P"])))},
 }
+_TIME_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 # No container starts in less, so a smaller number is a forgotten unit.
 _SMALLEST_SIZE = 4 * 2**20
 
@@ -104,6 +105,18 @@ def _canonical_cpu(text: str) -> str:
     return f"{int(millicores)}m" if int(millicores) % 1000 else str(int(millicores) // 1000)
 
 
+def seconds(duration: str) -> int:
+    if not re.fullmatch(r"(\d{1,7} ?[dhms] ?){1,4}", duration, re.ASCII):
+        raise ValueError(f"{duration!r} is not a length of time; write one such as 90s, 30m, 1h30m or 3d")
+    return sum(int(number) * _TIME_UNITS[unit] for number, unit in re.findall(r"(\d+) ?(\w)", duration))
+
+
+def _canonical_duration(text: str) -> str:
+    if not (total := seconds(text)):
+        raise ValueError("must be longer than 0")
+    return next(f"{total // factor}{unit}" for unit, factor in _TIME_UNITS.items() if total % factor == 0)
+
+
 def _absolute_path(path: str) -> str:
     if not path.startswith("/"):
         raise ValueError(f"{path!r} must be an absolute path in the container; did you mean '/{path}'?")
@@ -113,7 +126,7 @@ def _absolute_path(path: str) -> str:
     return clean
 
 
-def _relative_path(path: str) -> str:
+def relative_path(path: str) -> str:
     if path.startswith("/") or not path:
         raise ValueError(f"{path!r} must be a path relative to the spec's folder")
     return posixpath.normpath(path.replace("\\", "/"))
@@ -135,9 +148,10 @@ NOT_RESERVED = pydantic.AfterValidator(_not_reserved)
 Name = Annotated[str, name_of_at_most(63)]
 Size = Annotated[Text, pydantic.AfterValidator(_canonical_size)]
 Cpu = Annotated[Text, pydantic.AfterValidator(_canonical_cpu)]
+Duration = Annotated[Text, pydantic.AfterValidator(_canonical_duration)]
 Port = Annotated[int, pydantic.Field(ge=1, le=65535)]
 MountPath = Annotated[str, pydantic.AfterValidator(_absolute_path)]
-RelativePath = Annotated[str, pydantic.AfterValidator(_relative_path)]
+RelativePath = Annotated[str, pydantic.AfterValidator(relative_path)]
 ImageReference = Annotated[str, pydantic.AfterValidator(_image_reference)]
 ObjectName = Annotated[
     str, matching(r"(?=.{1,253}$)[a-z0-9]([a-z0-9.-]*[a-z0-9])?", "a Kubernetes name: use a-z, 0-9, '-' and '.'")

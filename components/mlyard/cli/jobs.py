@@ -1,0 +1,153 @@
+"""Commands that start and stop runs without a commit."""
+
+import enum
+import json
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from mlyard.cli import live
+from mlyard.cli.output import Format, FormatOption, StackOption
+from mlyard.errors import MlyardError
+from mlyard.tools.process import say
+
+if TYPE_CHECKING:
+    from mlyard.cluster.api import Api
+    from mlyard.repo import Stack
+
+
+class Framework(enum.StrEnum):
+    TENSORFLOW = "tensorflow"
+    PYTORCH = "pytorch"
+    NONE = "none"
+
+
+def submit(
+    target: Annotated[
+        str, typer.Argument(metavar="PROGRAM|SPEC", help="A file, a folder, a path in the image, or a spec.")
+    ],
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="[-- ARG...]", show_default=False)] = None,
+    workers: Annotated[int | None, typer.Option(help="How many workers.")] = None,
+    ps: Annotated[int | None, typer.Option(help="How many parameter servers. Leave out for all-reduce.")] = None,
+    gpus: Annotated[int | None, typer.Option(help="For each worker, like --cpu and --memory.")] = None,
+    cpu: str | None = None,
+    memory: str | None = None,
+    pool: str | None = None,
+    image: Annotated[str | None, typer.Option(help="By default that of --like, or else TensorFlow's own.")] = None,
+    like: Annotated[
+        str | None,
+        typer.Option(help="The job to take image, volumes and variables from. By default, the one beside it."),
+    ] = None,
+    volume: Annotated[list[str] | None, typer.Option(metavar="PATH=VOLUME")] = None,
+    env: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE")] = None,
+    framework: Framework | None = None,
+    priority: int | None = None,
+    team: str | None = None,
+    name: Annotated[str | None, typer.Option(help="By default, the program's.")] = None,
+    detach: Annotated[bool, typer.Option("--detach", "-d", help="Print the job's name, and do not follow it.")] = False,
+    save: Annotated[bool, typer.Option("--save", help="Write it as a spec under apps/, and start nothing.")] = False,
+    stack: StackOption = "local",
+    output: FormatOption = Format.TEXT,
+) -> None:
+    """Start a run that is not in Git, and follow its log. Ctrl-C leaves it running, and no `up` removes it."""
+    from mlyard.render.metadata import present
+    from mlyard.repo import Repository, submitted
+
+    fields: dict[str, Any] = present(
+        name=name,
+        image=image,
+        args=arguments,
+        workers=present(replicas=workers, gpus=gpus, cpu=cpu, memory=memory, pool=pool),
+        parameterServers={"replicas": ps} if ps else None,
+        volumes=_pairs(volume, "--volume"),
+        env=_pairs(env, "--env"),
+        priority=priority,
+        team=team,
+    )
+    if framework in (Framework.PYTORCH, Framework.NONE):
+        fields |= present(kind="Job", framework="pytorch" if framework is Framework.PYTORCH else None)
+    repository = Repository.current()
+    entry = submitted.entry_for(repository, stack, target, like, fields)
+    entry = entry if save else submitted.with_own_name(entry)
+    resolved = submitted.resolve(repository, stack, entry)
+    for warning in resolved.warnings:
+        say(str(warning))
+    if save:
+        for path in submitted.save(repository, resolved, entry):
+            say(f"wrote {path}")
+        return
+
+    from mlyard import render
+    from mlyard.cli import connection
+    from mlyard.cluster import runs
+    from mlyard.infra import commits, engine
+    from mlyard.spec import resources
+
+    api = connection.connect(resolved)
+    objects = render.spec_objects(engine.as_deployed(resolved), entry.name)
+    runs.submit(api, objects, commits.describe(resolved)[resources.COMMIT])
+    if detach:
+        facts = {"name": entry.name, "runId": resolved.specs[entry.name].run_id}
+        print(json.dumps(facts) if output is Format.JSON else entry.name)
+        return
+    say(f"Submitted {entry.name}. Ctrl-C leaves it running, and `mlyard cancel {entry.name}` stops it.")
+    live.logs(entry.name, stack, follow=True, output=output)
+    live.wait(entry.name, stack)
+
+
+def cancel(
+    names: Annotated[list[str] | None, typer.Argument(help="Jobs.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every run of the stack that waits or runs.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask, for --all or a protected job.")] = False,
+    stack: StackOption = "local",
+) -> None:
+    """Stop runs and free their GPUs. They stay cancelled through later commits, until `retry`."""
+    from mlyard.cli import connection
+    from mlyard.cluster import runs
+    from mlyard.spec import resources
+
+    if bool(names) == everything:
+        raise typer.BadParameter("give either the jobs' names or --all")
+    api, deployed = connection.open_stack(stack)
+    going = {run["spec"]["submission"]: run for run in runs.going(api, deployed)}
+    for name in [name for name in names or () if name not in going]:
+        say(f"{name} is {_state_of(api, deployed, name)}, so it has no run to cancel.")
+    chosen = {name: run for name, run in going.items() if everything or name in (names or ())}
+    submissions = api.list("Submission", deployed.namespace, deployed.labels, metadata_only=True)
+    protected = {each["metadata"]["name"] for each in submissions if resources.is_protected(each)} & chosen.keys()
+    if chosen and (everything or protected) and not yes:
+        listed = ", ".join(name + " (protected)" * (name in protected) for name in chosen)
+        try:
+            typer.confirm(f"Cancel {listed}?", abort=True, err=True)
+        except typer.Abort:
+            raise MlyardError("Nothing was cancelled." + " Pass --yes to confirm." * (not sys.stdin.isatty())) from None
+    runs.cancel(api, list(chosen.values()))
+    say(f"Cancelled {', '.join(chosen)}." if chosen else "Nothing was cancelled.")
+
+
+def retry(name: Annotated[str, typer.Argument(help="A job.")], stack: StackOption = "local") -> None:
+    """Start a failed or cancelled run again in its own folder, with fresh retries and a fresh deadline."""
+    from mlyard.cli import connection
+    from mlyard.cluster import runs
+
+    api, deployed = connection.open_stack(stack)
+    if (run := runs.find(api, deployed, name)) is None:
+        raise MlyardError(f"{name} is {_state_of(api, deployed, name)}, so it has no run to retry.")
+    runs.retry(api, run)
+    say(f"Run {run['spec']['runId']} of {name} starts again.")
+
+
+def _state_of(api: "Api", stack: "Stack", name: str) -> str:
+    from mlyard.cluster import status
+
+    [row] = status.rows(api, stack, [name])
+    if row.run_id is None:
+        raise MlyardError(f"{name} is of kind {row.kind}, and not a job.")
+    return row.state
+
+
+def _pairs(written: list[str] | None, option: str) -> dict[str, str]:
+    if bad := [each for each in written or () if "=" not in each]:
+        raise typer.BadParameter(f"{bad[0]!r} has no '='", param_hint=option)
+    return {key: value for each in written or () for key, _, value in [each.partition("=")]}

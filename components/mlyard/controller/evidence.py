@@ -1,0 +1,95 @@
+"""Keeping what a run's pods can tell, before they go: which task failed first, and their logs."""
+
+import collections
+import contextlib
+
+from mlyard.cluster import logs, pods
+from mlyard.cluster.api import Api, ApiError
+from mlyard.errors import MlyardError
+from mlyard.spec import resources
+from mlyard.spec.resources import Object
+
+_ATTEMPT = "jobset.sigs.k8s.io/restart-attempt"
+# All saved logs of a run share one ConfigMap, which holds 1 MiB.
+_FIRST_OF_EACH_ROLE = 4
+_MOST_AT_ONCE = 14
+
+_saved = collections.deque[tuple[object, bool]](maxlen=2000)
+
+
+def first_failure(its_pods: list[Object]) -> Object | None:
+    """Pods that are stopped because of the failure are on their way out, and so are passed over."""
+    failed = [pod for pod in its_pods if _has_failed(pod)]
+    if not failed:
+        return None
+    # A worker among parameter servers is replaced, so only its last failure can have ended the run.
+    rejoining = [pod for pod in failed if _role(pod) == "worker" and any(_role(each) == "ps" for each in its_pods)]
+    others = [pod for pod in failed if pod not in rejoining]
+    pod = min(others, key=_when_and_how) if others else max(rejoining, key=_when_and_how)
+    trouble = pods.trouble(pod) or pods.Trouble("failed", 0)
+    return failure(pod, trouble)
+
+
+def failure(pod: Object, trouble: pods.Trouble) -> Object:
+    attempt = int(resources.labels_of(pod).get(_ATTEMPT, 0))
+    return {"task": pods.short_name(pod), "cause": trouble.cause, "output": trouble.output, "attempt": attempt}
+
+
+def save_logs(api: Api, run: Object, its_pods: list[Object], *, all_will_go: bool) -> None:
+    """Save the ends of the logs of pods that have ended or are about to."""
+    due = [
+        pod
+        for pod in sorted(its_pods, key=lambda pod: (not _has_failed(pod), _index(pod)))
+        if logs.attempt(pod) and _key(pod) not in _saved
+        if all_will_go or pods.has_ended(pod) or resources.is_leaving(pod)
+        if _index(pod) < _FIRST_OF_EACH_ROLE or pods.short_name(pod) == run["status"].get("failure", {}).get("task")
+    ][:_MOST_AT_ONCE]
+    texts: dict[str, str] = {}
+    for pod in sorted(due, key=lambda pod: pod["metadata"]["creationTimestamp"]):
+        # A node that is down must not hold up the run.
+        with contextlib.suppress(MlyardError):
+            texts |= logs.packed(api, pod)
+    if texts:
+        metadata = owned_by(run) | {"name": resources.logs_name(run)}
+        store = {"kind": "ConfigMap", "metadata": metadata, "binaryData": texts}
+        with contextlib.suppress(ApiError):
+            if not api.create(store, exist_ok=True):
+                api.patch(store, {"binaryData": texts})
+    _saved.extend(map(_key, due))
+
+
+def owned_by(run: Object) -> Object:
+    """Return the metadata of an object that has the run's name, and goes with it."""
+    own = run["metadata"]
+    owner = {
+        "apiVersion": resources.API_VERSION,
+        "kind": "Run",
+        "controller": True,
+        "name": own["name"],
+        "uid": own["uid"],
+    }
+    return {"name": own["name"], "namespace": own["namespace"], "labels": own["labels"], "ownerReferences": [owner]}
+
+
+def _has_failed(pod: Object) -> bool:
+    is_disrupted = resources.is_leaving(pod) or resources.condition(pod, "DisruptionTarget")
+    return pod.get("status", {}).get("phase") == "Failed" and not is_disrupted
+
+
+def _when_and_how(pod: Object) -> tuple[str, bool]:
+    """Within one second, a task that was killed comes before those that then lost their peer."""
+    states = [each.get("state", {}).get("terminated") for each in pod["status"].get("containerStatuses", [])]
+    ended: Object = next(filter(None, states), {})
+    return ended.get("finishedAt") or "", ended.get("exitCode", 0) < 128
+
+
+def _role(pod: Object) -> str | None:
+    return resources.labels_of(pod).get(resources.TASK_ROLE)
+
+
+def _index(pod: Object) -> int:
+    return int(resources.labels_of(pod).get(resources.TASK_INDEX, 0))
+
+
+def _key(pod: Object) -> tuple[object, bool]:
+    return logs.attempt(pod), pods.has_ended(pod)

@@ -1,0 +1,49 @@
+"""Making a run's ConfigMap and JobSet from its Submission."""
+
+import json
+
+from mlyard.cluster.api import Api, ApiError
+from mlyard.controller import evidence, records
+from mlyard.spec import resources
+from mlyard.spec.resources import Object, Phase
+
+_PORT = 2222
+
+
+def launch(api: Api, wanted: Object, run: Object) -> None:
+    metadata, ask = evidence.owned_by(run), wanted.get("queue", {})
+    template = _template(wanted, run)
+    files = {"binaryData": wanted.get("files", {}), "data": _addresses(metadata["name"], template)}
+    pool = {resources.POOL: ask["pool"]} if ask else {}
+    try:
+        api.create({"kind": "ConfigMap", "metadata": metadata, "immutable": True, **files}, exist_ok=True)
+        api.create({"kind": "JobSet", "metadata": metadata | {"labels": metadata["labels"] | pool}, "spec": template})
+    except ApiError as error:
+        records.record(api, run, Phase.WAITING, f"the cluster does not accept it yet: {error}")
+        raise
+    gpus = sum(each["each"] * each["pods"] for each in ask.get("asks", ()))
+    records.record(api, run, Phase.RUNNING, restarts=0, gpus=gpus, trimmed=None)
+
+
+def _template(wanted: Object, run: Object) -> Object:
+    """Put the IDs of this run, and of those before it, where the template has the declared ones."""
+    text = json.dumps(wanted["template"])
+    actual = {wanted["after"][name]: each for name, each in run["spec"].get("after", {}).items()}
+    for declared, run_id in (actual | {wanted["runId"]: run["spec"]["runId"]}).items():
+        text = text.replace(declared, run_id)
+    template: Object = json.loads(text)
+    if used := run.get("status", {}).get("retriesUsed"):
+        template["failurePolicy"]["maxRestarts"] = max(template["failurePolicy"]["maxRestarts"] - used, 0)
+    return template
+
+
+def _addresses(run: str, template: Object) -> dict[str, str]:
+    """An evaluator serves nothing, and a chief would wait for it for ever if it were in the cluster."""
+    sizes = {each["name"]: each["template"]["spec"]["parallelism"] for each in template.get("replicatedJobs", ())}
+    cluster = {
+        role: [f"{resources.host(run, role, index)}:{_PORT}" for index in range(sizes[role])]
+        for role in resources.HOSTS
+        if role in sizes
+    }
+    lists = {name: ",".join(cluster.get(role, ())) for role, name in resources.HOSTS.items()}
+    return lists | {resources.CLUSTER: json.dumps(cluster, separators=(",", ":"))}

@@ -1,0 +1,55 @@
+"""Taking a foreign document apart key by key, so that whatever is left over can be reported."""
+
+import dataclasses
+from typing import Any, Literal, NamedTuple
+
+Path = tuple[str | int, ...]
+_SHAPES: dict[type, str] = {dict: "a mapping", list: "a list", str: "a single value"}
+
+
+class Note(NamedTuple):
+    path: Path
+    message: str
+    severity: Literal["error", "warning"]
+
+
+class Converted(NamedTuple):
+    data: dict[str, Any]
+    """The spec, not yet validated."""
+    notes: list[Note]
+    origins: dict[Path, Path]
+    """Where in the foreign document each part of the spec comes from."""
+
+
+@dataclasses.dataclass
+class Node:
+    """A mapping. Reading a key takes it out of `rest`."""
+
+    rest: dict[str, Any]
+    path: Path
+    notes: list[Note]
+
+    def note(self, key: str | None, message: str, severity: Literal["error", "warning"] = "warning") -> None:
+        self.notes.append(Note(self.path if key is None else (*self.path, key), message, severity))
+
+    def take(self, key: str, shape: type = str) -> Any:
+        value = self.rest.pop(key, None)
+        if value is None or isinstance(value, shape):
+            return value
+        self.note(key, f"must be {_SHAPES[shape]}", "error")
+        return None
+
+    def child(self, key: str) -> "Node":
+        found = self.take(key, dict) or {}
+        return Node({name: each for name, each in found.items() if each is not None}, (*self.path, key), self.notes)
+
+    def children(self, key: str) -> list["Node"]:
+        items = self.take(key, list) or []
+        if not all(isinstance(item, dict) for item in items):
+            self.note(key, "must be a list of mappings", "error")
+            return []
+        return [Node(dict(item), (*self.path, key, index), self.notes) for index, item in enumerate(items)]
+
+    def report_rest(self, reasons: dict[str, str] | None = None) -> None:
+        for key in self.rest:
+            self.note(key, f"is left out: {(reasons or {}).get(key, 'mlyard has nothing like it')}")

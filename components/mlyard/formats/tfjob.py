@@ -1,0 +1,126 @@
+"""Kubeflow's TFJob, from v1alpha1 to v1, to a TensorFlowJob."""
+
+import hashlib
+import re
+from typing import Any
+
+from mlyard.formats import pod_templates
+from mlyard.formats.reading import Converted, Node, Path
+from mlyard.spec import jobs
+
+KIND = "TFJob"
+
+_VERSIONS = [f"kubeflow.org/{each}" for each in ("v1", "v1beta2", "v1beta1", "v1alpha2", "v1alpha1")]
+_ROLES = {"worker": "workers", "ps": "parameterServers", "chief": "chief", "master": "chief", "evaluator": "evaluator"}
+_LEFT_OUT = {
+    "namespace": "the job runs in its stack's namespace",
+    "labels": "mlyard labels the job itself, and queues it in its pool",
+    "cleanPodPolicy": "pods that have ended stay until the next run, and the others are stopped",
+    "ttlSecondsAfterFinished": "the record of a run stays, which keeps it from running again",
+    "schedulingPolicy": "the job is always queued whole; set `priority` in a stack's overrides",
+    "enableDynamicWorker": "the cluster's members are fixed for a run",
+    "tfPort": "tasks listen on port 2222",
+    "status": "mlyard keeps its own",
+}
+
+
+def convert(document: dict[str, Any]) -> Converted:
+    top = Node({key: each for key, each in document.items() if key != "kind"}, (), [])
+    if (version := top.take("apiVersion")) not in _VERSIONS:
+        top.note("apiVersion", f"{version!r} is not a version of TFJob; write {_VERSIONS[0]}", "error")
+    metadata, body = top.child("metadata"), top.child("spec")
+    job: dict[str, Any] = {"apiVersion": "mlyard/v1", "kind": "TensorFlowJob", "name": _name(metadata)}
+    origins: dict[Path, Path] = {("name",): ("metadata", "name")}
+
+    roles, restarting = {}, False
+    for field, node in _roles(body).items():
+        restarting |= _restarts(node)
+        roles[field] = {"replicas": node.take("replicas") or 1} | pod_templates.convert(
+            node, "tensorflow", origins, field
+        )
+        node.report_rest(_LEFT_OUT)
+    first = next(iter(roles), "")
+    origins |= {path[1:]: origin for path, origin in origins.items() if path[0] == first and path[1:]}
+    job |= _shared(list(roles.values())) | roles
+
+    # Older versions hold the run's policy directly under `spec`.
+    policy = body.child("runPolicy")
+    limit, deadline = (policy.take(key) or body.take(key) for key in ("backoffLimit", "activeDeadlineSeconds"))
+    if restarting and limit is None:
+        policy.note("backoffLimit", "is not set, so Kubeflow would retry for ever; mlyard retries 3 times")
+    job["retries"] = (limit or 3) if restarting else 0
+    job |= {"deadline": f"{deadline}s"} if deadline else {}
+    origins |= {("retries",): (*policy.path, "backoffLimit"), ("deadline",): (*policy.path, "activeDeadlineSeconds")}
+    if str(policy.take("suspend")).lower() == "true":
+        policy.note("suspend", "mlyard would start the job; remove this, or leave the job out with `include`", "error")
+    if (success := body.take("successPolicy")) not in (None, "", "AllWorkers"):
+        body.note("successPolicy", f"{success!r} is not a policy; write AllWorkers, or remove it", "error")
+    job |= {"success": "firstWorker"} if not success and "chief" not in roles else {}
+    for node in (top, metadata, body, policy):
+        node.report_rest(_LEFT_OUT)
+    return Converted(job, top.notes, origins)
+
+
+def _name(metadata: Node) -> str | None:
+    written = metadata.take("name") or str(metadata.take("generateName") or "").rstrip("-")
+    if not written:
+        return None
+    name = re.sub(r"^(?=\d)", "job-", written.replace(".", "-"))
+    if len(name) > jobs.LONGEST_NAME:
+        name = f"{name[: jobs.LONGEST_NAME - 7].rstrip('-')}-{hashlib.sha256(written.encode()).hexdigest()[:6]}"
+    if name != written:
+        metadata.note("name", f"does not fit the names of a run's pods, so the job is called {name}")
+    return name
+
+
+def _roles(body: Node) -> dict[str, Node]:
+    by_name = body.child("tfReplicaSpecs")
+    written = [(name, by_name.child(name)) for name in list(by_name.rest)]
+    written += [(node.take("tfReplicaType") or "MASTER", node) for node in body.children("replicaSpecs")]
+    found: dict[str, Node] = {}
+    for name, node in written:
+        if (field := _ROLES.get(name.lower())) is None:
+            node.note(None, f"{name!r} is not a role; choose from Chief, Worker, PS and Evaluator", "error")
+        elif field in found:
+            node.note(None, f"is the job's second {field}; keep one", "error")
+        elif node.rest.get("replicas") == "0":
+            node.note("replicas", "is 0, so the role is left out")
+        else:
+            found[field] = node
+            if name.lower() == "master":
+                node.note(None, "becomes `chief` in TF_CONFIG, since TensorFlow 2 refuses `master`")
+    if "workers" not in found and "chief" in found:
+        found["workers"] = found.pop("chief")
+        if len(found) > 1:
+            found["workers"].note(None, "becomes worker 0 in TF_CONFIG, since the job has no other worker")
+    if "workers" not in found:
+        by_name.note(None, "has no worker; add a Worker with 1 replica or more", "error")
+    return {field: found[field] for field in dict.fromkeys(_ROLES.values()) if field in found}
+
+
+def _restarts(role: Node) -> bool:
+    template = role.rest.get("template")
+    pod = template.get("spec") if isinstance(template, dict) else None
+    policy = role.take("restartPolicy") or (pod.get("restartPolicy") if isinstance(pod, dict) else None) or "Never"
+    if policy not in ("Never", "OnFailure", "Always", "ExitCode"):
+        role.note("restartPolicy", f"{policy!r} is not a policy; choose from Never, OnFailure and ExitCode", "error")
+    elif policy in ("Always", "ExitCode"):
+        role.note("restartPolicy", "is read as OnFailure: every failure is retried, and no success")
+    return bool(policy != "Never")
+
+
+def _shared(roles: list[dict[str, Any]]) -> dict[str, Any]:
+    """Move to the job what its roles have in common."""
+    shared: dict[str, Any] = {}
+    for key in ("image", "command", "args", "podPatch") if roles else ():
+        shared[key] = roles[0][key]
+        for role in [role for role in roles if role[key] == shared[key]]:
+            del role[key]
+    for key in ("env", "volumes") if roles else ():
+        shared[key] = {
+            name: each for name, each in roles[0][key].items() if all(r[key].get(name) == each for r in roles)
+        }
+        for role in roles:
+            own = {name: each for name, each in role.pop(key).items() if name not in shared[key]}
+            role |= {key: own} if own else {}
+    return {key: each for key, each in shared.items() if each or key == "command"}

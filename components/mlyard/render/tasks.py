@@ -1,0 +1,186 @@
+"""The pod template of one role of a job: how it starts, and what it is told."""
+
+import re
+
+from mlyard import spec
+from mlyard.render import images, pods
+from mlyard.render.metadata import Owner, present
+from mlyard.repo import ResolvedSpec, ResolvedStack, programs
+from mlyard.spec import resources
+from mlyard.spec.containers import Mount
+from mlyard.spec.kinds import Role
+from mlyard.spec.resources import Object
+
+TYPES = {"workers": "worker", "parameterServers": "ps", "chief": "chief", "evaluator": "evaluator"}
+
+_FILES = "/mlyard/files"
+_SCRATCH = "/mlyard/scratch"
+_TORCH_PORT = "29500"
+_NOT_TO_BE_MOVED = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
+# TensorFlow swallows SIGTERM, so every restart of a group waits this long.
+_SECONDS_TO_STOP = 5
+# What the launcher does, for a program that is not Python. It gives up on a name, since that peer may have ended.
+_PREPARE = """\
+mkdir -p "$MLYARD_RUN_DIR"
+[ -n "$MLYARD_START" ] && command -v getent >/dev/null || exit 0
+tries=600 IFS=,
+for peer in $MLYARD_CHIEF_HOSTS $MLYARD_PS_HOSTS $MLYARD_WORKER_HOSTS; do
+  until getent hosts "${peer%:*}" >/dev/null || [ $((tries -= 1)) -le 0 ]; do sleep 1; done
+done
+"""
+
+
+def template(stack: ResolvedStack, resolved: ResolvedSpec, role: Role, file_keys: dict[str, str]) -> Object:
+    job, run_id = role.container, str(resolved.run_id)
+    assert isinstance(job, spec.Run)
+    handed_over, job = _earlier_folders(stack, job)
+    role = Role(role.path, job, role.resources, role.replicas)
+    home, volumes, mounts = _home(resolved), list[Object](), list[Object]()
+    if file_keys:
+        items = [{"key": key, "path": path} for path, key in file_keys.items()]
+        source = {"name": resources.run_name(job.name, run_id), "items": items, "defaultMode": 0o555}
+        volumes.append({"name": "mlyard-files", "configMap": source})
+        mounts.append({"name": "mlyard-files", "mountPath": _FILES, "readOnly": True})
+    if home is None:
+        volumes.append({"name": "mlyard-scratch", "emptyDir": {}})
+        mounts.append({"name": "mlyard-scratch", "mountPath": _SCRATCH})
+    env = _variables(resolved, role) + [pods.variable(name, path) for name, path in handed_over.items()]
+    main = present(
+        name=resources.MAIN_CONTAINER,
+        command=[pods.argument(each) for each in _command(resolved, role)],
+        workingDir=f"{_FILES}/program" if resolved.files else None,
+        env=[each for each in env if each["name"] not in job.env],
+        volumeMounts=mounts,
+    )
+    pod: Object = {
+        # The evaluator holds no state, so the kubelet may restart it for as long as training lasts.
+        "restartPolicy": "OnFailure" if role.name == "evaluator" else "Never",
+        # As its container's first process, a program would not be ended by SIGTERM.
+        "shareProcessNamespace": True,
+        "terminationGracePeriodSeconds": _SECONDS_TO_STOP,
+        "containers": [main | ({"args": None} if _is_server(resolved, role) else {})],
+        "volumes": volumes,
+    }
+    if not is_launched(resolved, role) and (home or _start(resolved, role)):
+        own = pods.storage(stack, job, shared_memory=False)[0]
+        prepare = {
+            "name": "prepare",
+            "image": images.of_role(stack, resolved, role),
+            "command": ["sh", "-c", pods.argument(_PREPARE)],
+            "env": env,
+            "volumeMounts": [each for each in own + mounts if each["mountPath"] == (home or _SCRATCH)],
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+        }
+        pod["initContainers"] = [prepare | {"env": [*env, pods.variable("NVIDIA_VISIBLE_DEVICES", "void")]}]
+    # An injected sidecar would keep the pod running after training has ended.
+    labels = Owner(stack, resolved).labels | {resources.RUN_ID: run_id, "sidecar.istio.io/inject": "false"}
+    additions = {"metadata": {"labels": labels, "annotations": _NOT_TO_BE_MOVED}, "spec": pod}
+    return pods.template(stack, resolved, role, additions)
+
+
+def is_launched(resolved: ResolvedSpec, role: Role) -> bool:
+    """Whether the role starts through mlyard's launcher, which needs Python."""
+    return _is_server(resolved, role) or _entry(resolved, role).endswith(".py")
+
+
+def _is_server(resolved: ResolvedSpec, role: Role) -> bool:
+    job = resolved.spec
+    return isinstance(job, spec.TensorFlowJob) and job.mlyard_serves and role.name in ("workers", "parameterServers")
+
+
+def _entry(resolved: ResolvedSpec, role: Role) -> str:
+    assert isinstance(role.container, spec.Run)
+    program = role.container.program or ""
+    return program if program[:1] in ("", "/") else f"./{programs.entry(program, resolved.files)}"
+
+
+def _command(resolved: ResolvedSpec, role: Role) -> list[str]:
+    job, entry, launcher = role.container, _entry(resolved, role), ["python3", f"{_FILES}/launch.py"]
+    assert isinstance(job, spec.Run)
+    if _is_server(resolved, role):
+        return launcher
+    if not is_launched(resolved, role):
+        return [entry] if entry else list(job.command or ())
+    one_for_each_gpu = _is_pytorch(job) and role.resources.gpus > 1
+    return [*launcher, *(["-m", "torch.distributed.run"] if one_for_each_gpu else []), entry]
+
+
+def _is_pytorch(job: spec.Spec) -> bool:
+    return isinstance(job, spec.Job) and job.framework == "pytorch"
+
+
+def _home(resolved: ResolvedSpec) -> str | None:
+    assert isinstance(resolved.spec, spec.Run)
+    return resolved.spec.home
+
+
+def _start(resolved: ResolvedSpec, role: Role) -> str | None:
+    """What a task waits for: nothing, its peers' names, or also their launchers."""
+    job = resolved.spec
+    is_group = sum(each.replicas for each in job.roles) > 1 and role.name != "evaluator"
+    if not (is_group and (isinstance(job, spec.TensorFlowJob) or _is_pytorch(job))):
+        return None
+    members = [each for each in job.roles if each.name != "evaluator"]
+    may_rejoin = any(each.name == "parameterServers" for each in members)
+    return "together" if not may_rejoin and all(is_launched(resolved, each) for each in members) else "named"
+
+
+def _variables(resolved: ResolvedSpec, role: Role) -> list[Object]:
+    """Lists of addresses come from the run's ConfigMap, so that neither a Submission nor a pod grows with the job."""
+    job, run_id = resolved.spec, str(resolved.run_id)
+    assert isinstance(job, spec.Run)
+    run = resources.run_name(job.name, run_id)
+    folder = f"{job.home or _SCRATCH}/runs/{job.name}/{run_id}"
+    plain = present(
+        MLYARD_RUN_ID=run_id,
+        MLYARD_RUN_DIR=folder,
+        MLYARD_WORKERS=str(job.workers.replicas),
+        MLYARD_ROLE=TYPES[role.name],
+        MLYARD_START=_start(resolved, role),
+        MLYARD_DONE_FILE=f"{folder}/DONE" if "evaluator" in job.tasks else None,
+        GRPC_FAIL_FAST="use_caller" if "parameterServers" in job.tasks else None,
+    )
+    index = {"fieldRef": {"fieldPath": f"metadata.annotations['{resources.TASK_INDEX}']"}}
+    sourced = {"MLYARD_INDEX": index} | {
+        name: {"configMapKeyRef": {"name": run, "key": name}} for name in (resources.CLUSTER, *resources.HOSTS.values())
+    }
+    derived = {}
+    # An Estimator refuses a cluster of one worker, so an image that runs alone is told of none, as under Kubeflow.
+    if isinstance(job, spec.TensorFlowJob) and (job.program or sum(each.replicas for each in job.roles) > 1):
+        task = f'{{"type": "{TYPES[role.name]}", "index": $(MLYARD_INDEX)}}'
+        derived["TF_CONFIG"] = f'{{"cluster": $({resources.CLUSTER}), "task": {task}, "environment": "cloud"}}'
+    if _is_pytorch(job):
+        first = {"MASTER_ADDR": resources.host(run, "worker", 0), "MASTER_PORT": _TORCH_PORT}
+        derived = first | {"WORLD_SIZE": str(role.replicas), "RANK": "$(MLYARD_INDEX)", "LOCAL_RANK": "0"}
+        # torchrun reads its options from these.
+        nodes = {"NNODES": str(role.replicas), "NODE_RANK": "$(MLYARD_INDEX)"}
+        nodes["NPROC_PER_NODE"] = str(max(role.resources.gpus, 1))
+        derived |= {f"PET_{name}": value for name, value in (first | nodes).items()}
+    return [
+        *(pods.variable(name, value) for name, value in plain.items()),
+        *({"name": name, "valueFrom": source} for name, source in sourced.items()),
+        *({"name": name, "value": value} for name, value in derived.items()),
+    ]
+
+
+def _earlier_folders(stack: ResolvedStack, job: spec.Run) -> tuple[dict[str, str], spec.Run]:
+    """Return a variable for each earlier run's folder, and the job with the volumes that it lacks for those."""
+    variables: dict[str, str] = {}
+    for name in job.after:
+        earlier = stack.specs[name]
+        if (home := _home(earlier)) is None:
+            continue
+        assert isinstance(earlier.spec, spec.Run)
+        source = earlier.spec.mounts[home].model_copy(update={"read_only": True})
+        place = next((path for path, each in job.mounts.items() if _same_folder(each, source)), None)
+        if place is None:
+            place = f"/mlyard/after/{name}"
+            job = job.model_copy(update={"volumes": job.volumes | {place: source}})
+        folder = f"{place}/runs/{name}/{earlier.run_id}"
+        variables.setdefault("MLYARD_AFTER_DIR", folder)
+        variables[f"MLYARD_AFTER_DIR_{re.sub('-', '_', name).upper()}"] = folder
+    return variables, job
+
+
+def _same_folder(one: Mount, other: Mount) -> bool:
+    return (one.volume, one.claim, one.sub_path) == (other.volume, other.claim, other.sub_path)

@@ -1,0 +1,120 @@
+"""A job that is not in the repository, resolved against a stack as if it were."""
+
+import dataclasses
+import os
+import re
+import secrets
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from mlyard import spec
+from mlyard.errors import MlyardError
+from mlyard.repo import documents, foreign, spec_files
+from mlyard.repo.documents import Document
+from mlyard.repo.problems import InvalidError, Position, has_errors, suggestion
+from mlyard.repo.repository import Repository
+from mlyard.repo.resolved import ResolvedStack
+from mlyard.repo.spec_files import Entry
+from mlyard.spec import jobs
+
+_TENSORFLOW_IMAGE = "tensorflow/tensorflow:2.21.0"
+_COMMAND_LINE = Position("<command line>", 1)
+# What says where and with what a program runs, and not which program or when.
+_INHERITED = {"image", "cuda", "env", "volumes", "run_volume", "secret_files", "service_account", "pod_patch", "team"}
+
+
+def entry_for(repository: Repository, stack: str, target: str, like: str | None, fields: dict[str, Any]) -> Entry:
+    """Return the job that a spec file or a program stands for, with `fields` laid over it."""
+    path = Path(target).resolve()
+    if target.lower().endswith((".yaml", ".yml")):
+        base = _of_file(Path(target))
+    elif path.exists() or target.startswith("/"):
+        folder, program = (path.parent, path.name) if path.exists() else (Path.cwd(), target)
+        data = {"apiVersion": "mlyard/v1", "kind": "TensorFlowJob", "name": _name_of(path), "program": program}
+        data |= _inherited(repository.resolve(stack), folder, like, fields)
+        base = Entry("TensorFlowJob", "", folder, Document(data, _COMMAND_LINE))
+    else:
+        fix = suggestion(target, map(str, Path(target).parent.glob("*.*")), "a path in the image starts with '/'")
+        raise MlyardError(f"There is no file or folder {target!r}; {fix}")
+    data = documents.merged(base.document.data, fields, _COMMAND_LINE)
+    return Entry(
+        data["kind"],
+        str(data.get("name")),
+        base.folder,
+        Document(data, base.document.start),
+        None,
+        Path("/"),
+        base.foreign,
+    )
+
+
+def with_own_name(entry: Entry) -> Entry:
+    """Give the job a name that no other has, and start it now whatever its schedule."""
+    name = f"{entry.name[: jobs.LONGEST_NAME - 5].rstrip('-')}-{secrets.token_hex(2)}"
+    data = documents.merged(entry.document.data, {"name": name, "schedule": None}, _COMMAND_LINE)
+    return dataclasses.replace(entry, name=name, document=Document(data, entry.document.start))
+
+
+def resolve(repository: Repository, stack: str, entry: Entry) -> ResolvedStack:
+    """Return the stack with the job in it, and with only the job's own warnings."""
+    resolved, problems = repository.resolve_partly(stack, entry)
+    if resolved is None or has_errors(problems):
+        raise InvalidError(each for each in problems if each.severity == "error")
+    own = {each for each in problems if each.file in (entry.document.start.file, _COMMAND_LINE.file)}
+    return dataclasses.replace(resolved, warnings=tuple(sorted(own)))
+
+
+def save(repository: Repository, stack: ResolvedStack, entry: Entry) -> list[Path]:
+    """Write the job as a spec: beside its program if that is under apps/, and else with a copy of its files."""
+    resolved, apps = stack.specs[entry.name], repository.root / "apps"
+    data = foreign.as_written(resolved.spec)
+    is_at_home = entry.folder.is_relative_to(apps) and entry.folder != apps
+    folder = entry.folder if is_at_home else apps / entry.name
+    for each in (data, *(data.get(role.name, {}) for role in resolved.spec.roles)):
+        if isinstance(image := each.get("image"), dict):
+            image["build"] = os.path.relpath(entry.folder / image["build"], folder)
+    file = folder / (f"{entry.name}.yaml" if (folder / "app.yaml").exists() else "app.yaml")
+    header = f"# yaml-language-server: $schema={os.path.relpath(repository.root / 'schemas/spec.json', folder)}\n"
+    files = {} if is_at_home else {folder / name: content for name, content in resolved.files.items()}
+    files[file] = (header + yaml.safe_dump(data, sort_keys=False, allow_unicode=True)).encode()
+    if taken := [path for path in files if path.exists()]:
+        raise MlyardError(f"{taken[0].relative_to(repository.root)} exists. Choose another name with --name.")
+    for path, content in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    return [path.relative_to(repository.root) for path in files]
+
+
+def _of_file(path: Path) -> Entry:
+    contents = spec_files.read_files([path])
+    if has_errors(contents.problems):
+        raise InvalidError(contents.problems)
+    if len(found := [entry for entry in contents.entries if entry.is_job]) != 1:
+        raise MlyardError(f"{path} has {len(found)} jobs. Submit a file with one.")
+    return found[0]
+
+
+def _name_of(program: Path) -> str:
+    name = re.sub(r"[^a-z0-9]+", "-", program.stem.lower()).strip("-")[: jobs.LONGEST_NAME].rstrip("-")
+    return name if name[:1].isalpha() and not name.startswith("mlyard") else "job"
+
+
+def _inherited(stack: ResolvedStack, folder: Path, like: str | None, fields: dict[str, Any]) -> dict[str, Any]:
+    """Take the surroundings from the job that is named, or else from the one beside the program."""
+    declared = {name: each for name, each in stack.specs.items() if isinstance(each.spec, spec.Run)}
+    beside = [name for name, each in declared.items() if (stack.root / each.document.start.file).parent == folder]
+    if like and like not in declared:
+        raise MlyardError(f"Stack {stack.name} has no job named {like!r}; {suggestion(like, declared)}")
+    has_gpus = bool(fields.get("workers", {}).get("gpus"))
+    if (name := like or next(iter(beside), None)) is None:
+        return {"image": _TENSORFLOW_IMAGE + "-gpu" * has_gpus}
+    job = declared[name].spec
+    assert isinstance(job, spec.Run)
+    data = job.model_dump(mode="json", by_alias=True, exclude_unset=True, include=_INHERITED)
+    if isinstance(job.image, spec.Build):
+        home = (stack.root / declared[name].document.start.file.rpartition(":")[2]).parent
+        data["image"]["build"] = os.path.relpath(home / job.image.build, folder)
+    placement = {"cpu", "memory"} | ({"pool", "mig"} if has_gpus else set())
+    return data | {"workers": job.workers.model_dump(mode="json", exclude_unset=True, include=placement)}

@@ -1,0 +1,265 @@
+"""The kinds of spec whose work ends. Defaults are part of the format: run IDs leave them out, so they never change."""
+
+import datetime
+import zoneinfo
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import cronsim
+import pydantic
+
+from mlyard.spec import values
+from mlyard.spec.base import Model, refers_to
+from mlyard.spec.containers import Container, Env, Image, Mounts, PodPatch, Resources, VolumeName, spelled_out
+from mlyard.spec.kinds import Role, Spec
+
+# A pod is named <name>-<10 of runId>-evaluator-0-0-<5 random>, in at most 63.
+LONGEST_NAME = 32
+# Every task's address is in TF_CONFIG, and Linux allows a variable 128 KiB.
+_MOST_TASKS = 1000
+_CRON_WORDS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+}
+
+
+def _program(path: str, info: pydantic.ValidationInfo) -> str:
+    if path.startswith("/"):
+        return path
+    if (path := values.relative_path(path)) == ".":
+        raise ValueError("the spec's own folder holds more than the program; name a file or a subfolder")
+    if info.context is not None:
+        info.context.check("file", path)
+    return path
+
+
+def _no_tf_config(env: dict[str, object]) -> dict[str, object]:
+    if "TF_CONFIG" in env:
+        raise ValueError("mlyard writes TF_CONFIG for each task; remove it")
+    return env
+
+
+def _only_one(replicas: int) -> int:
+    if replicas != 1:
+        raise ValueError(f"TensorFlow allows one chief and one evaluator, not {replicas}; write 1, or remove the role")
+    return replicas
+
+
+def _at_least_one(replicas: int) -> int:
+    if not 1 <= replicas <= _MOST_TASKS:
+        raise ValueError(f"must be from 1 to {_MOST_TASKS}, not {replicas}")
+    return replicas
+
+
+def _cron(line: str) -> str:
+    fields = _CRON_WORDS.get(line.strip(), line).replace("?", "*").split()
+    try:
+        if len(fields) != 5:
+            raise cronsim.CronSimError(f"It has {len(fields)} fields")
+        next(cronsim.CronSim(" ".join(fields), datetime.datetime(2000, 1, 1)))
+    except (cronsim.CronSimError, StopIteration, ValueError) as error:
+        raise ValueError(
+            f"{line!r} is not a cron line: {str(error).lower() or 'it never comes due'}; "
+            'write minute, hour, day, month and weekday, such as "0 3 * * *"'
+        ) from None
+    return " ".join(fields)
+
+
+def _time_zone(name: str) -> str:
+    try:
+        zoneinfo.ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"{name!r} is not a time zone; write one such as Europe/Berlin") from None
+    return name
+
+
+Program = Annotated[str, pydantic.AfterValidator(_program)]
+Command = tuple[values.Text, ...]
+
+
+class Schedule(Model):
+    cron: Annotated[values.Text, pydantic.AfterValidator(_cron)]
+    """Minute, hour, day, month and weekday, or a word such as `@daily`."""
+    time_zone: Annotated[str, pydantic.AfterValidator(_time_zone)] = "UTC"
+
+
+def _cron_alone(value: Any) -> Any:
+    return {"cron": value} if isinstance(value, str) else value
+
+
+class Tasks(Resources):
+    """The pods of one role. `env` and `volumes` add to the job's, and the other container fields replace them."""
+
+    replicas: Annotated[int, pydantic.AfterValidator(_at_least_one)] = 1
+    image: Image | None = None
+    program: Program | None = None
+    command: Command | None = None
+    args: Command | None = None
+    env: Annotated[Env, pydantic.AfterValidator(_no_tf_config)] = pydantic.Field(default={})
+    volumes: Mounts = pydantic.Field(default={})
+    pod_patch: PodPatch | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _one_way_to_start(self) -> Self:
+        if self.program and self.command is not None:
+            raise ValueError("has both a program and a command; keep one")
+        return self
+
+
+class Chief(Tasks):
+    replicas: Annotated[int, pydantic.AfterValidator(_only_one)] = 1
+
+
+class Evaluator(Chief):
+    grace: values.Duration = "10m"
+    """How long it may go on once training is done."""
+
+
+class Run(Container, Spec):
+    """What all kinds of job share."""
+
+    NOT_IN_RUN_ID: ClassVar[set[str]] = {
+        *("version", "description", "team", "cuda", "files"),
+        *("priority", "protect", "retries", "deadline", "schedule", "tensorboard"),
+    }
+    NEEDS_A_PROGRAM: ClassVar[bool] = False
+
+    name: Annotated[str, values.name_of_at_most(LONGEST_NAME), values.NOT_RESERVED]
+    command: Command | None = None
+    """In place of `program`: replaces the image's entrypoint, which `[]` keeps."""
+    program: Program | None = pydantic.Field(default=None, validate_default=True)
+    """A file or subfolder of the spec's folder, shipped with the modules that it imports; or a path in the image."""
+    files: tuple[Annotated[values.RelativePath, refers_to("file")], ...] = ()
+    """Other files of the spec's folder to ship. Patterns such as `conf/*.json` work."""
+    workers: Tasks = pydantic.Field(default_factory=Tasks)
+    run_volume: VolumeName | None = None
+    """The mounted volume that holds `MLYARD_RUN_DIR`. Defaults to the writable one whose path sorts first."""
+    after: Annotated[tuple[Annotated[str, refers_to("job")], ...], values.ONE_OR_SEVERAL] = ()
+    """Jobs that must succeed first. Their folders are handed over, and when one reruns, so does this."""
+    schedule: Annotated[
+        Schedule | None, pydantic.BeforeValidator(_cron_alone, json_schema_input_type=Schedule | str | None)
+    ] = None
+    """Run at each tick of a cron line, and not when deployed."""
+    retries: int = pydantic.Field(default=3, ge=0, le=1000)
+    """How many failures of a task it survives. Evictions and pre-emption do not count."""
+    deadline: values.Duration | None = None
+    """The longest that it may run, such as `36h`. Time in the queue does not count."""
+    rerun: int = pydantic.Field(default=0, ge=0)
+    """Raise it to run an unchanged job again."""
+    priority: int = pydantic.Field(default=0, ge=-1000, le=1000)
+    """Higher goes first in the pool's queue."""
+    protect: bool = False
+    """Refuse any change that would stop the run before it ends. Deploy `false` first to allow one."""
+    tensorboard: bool = False
+    """Serve the image's TensorBoard on the folders of all its runs, for `mlyard open`."""
+
+    @pydantic.field_validator("program")
+    @classmethod
+    def _one_way_to_start(cls, program: str | None, info: pydantic.ValidationInfo) -> str | None:
+        has_command = info.data.get("command", ()) is not None
+        if program and has_command and "command" in info.data:
+            raise ValueError("the job has a command too; keep one of the two")
+        if cls.NEEDS_A_PROGRAM and not (program or has_command):
+            raise ValueError("is required; name a Python file, or write `command: []` to run the image as it is")
+        return program
+
+    @pydantic.field_validator("run_volume")
+    @classmethod
+    def _run_volume_is_mounted(cls, volume: str | None, info: pydantic.ValidationInfo) -> str | None:
+        if volume and "volumes" in info.data and not _home(info.data["volumes"], volume):
+            raise ValueError(f"{volume!r} is not mounted for writing; add it to volumes")
+        return volume
+
+    @pydantic.field_validator("tensorboard")
+    @classmethod
+    def _has_something_to_show(cls, wanted: bool, info: pydantic.ValidationInfo) -> bool:
+        if wanted and "volumes" in info.data and not _home(info.data["volumes"], None):
+            raise ValueError("it reads the runs' folders, which need a volume; mount one for writing")
+        return wanted
+
+    @property
+    def home(self) -> str | None:
+        """The path of the volume that holds the runs' folders."""
+        return _home(self.volumes, self.run_volume)
+
+    @property
+    def tasks(self) -> dict[str, Tasks]:
+        """The roles that the job has, by their fields."""
+        return {"workers": self.workers}
+
+    @property
+    def roles(self) -> list[Role]:
+        return [Role((field,), self.as_run_by(each), each, each.replicas) for field, each in self.tasks.items()]
+
+    def as_run_by(self, tasks: Tasks) -> Self:
+        own = {key: each for key in ("image", "args", "pod_patch") if (each := getattr(tasks, key)) is not None}
+        if tasks.program or tasks.command is not None:
+            own |= {"program": tasks.program, "command": tasks.command}
+        return self.model_copy(update=own | {"env": self.env | tasks.env, "volumes": self.volumes | tasks.volumes})
+
+
+def _home(volumes: Mounts, run_volume: str | None) -> str | None:
+    mounts = spelled_out(volumes)
+    return next(
+        (path for path, each in mounts.items() if not each.read_only and run_volume in (None, each.volume)), None
+    )
+
+
+class Job(Run):
+    """Any program, run once on one worker or several."""
+
+    kind: Literal["Job"] = "Job"
+    framework: Literal["pytorch"] | None = None
+    """With `pytorch`, workers start together and get what `torch.distributed` needs."""
+
+
+class TensorFlowJob(Run):
+    """A program that runs once on a TensorFlow cluster, each task with its `TF_CONFIG`."""
+
+    NEEDS_A_PROGRAM: ClassVar[bool] = True
+
+    kind: Literal["TensorFlowJob"] = "TensorFlowJob"
+    env: Annotated[Env, pydantic.AfterValidator(_no_tf_config)] = pydantic.Field(default={})
+    """Variables: text, or `{secret: NAME}`."""
+    chief: Chief | None = None
+    """Its end is the job's. Where mlyard runs the servers, there is always one."""
+    parameter_servers: Tasks | None = None
+    """Leave out for all-reduce."""
+    evaluator: Evaluator | None = None
+    """Reads checkpoints beside the cluster. Its failures never stop training."""
+    servers: Literal["mlyard", "program"] | None = None
+    """What workers and parameter servers run. Defaults to mlyard's servers, unless `args` has `$(MLYARD_ROLE)`."""
+    success: Literal["allWorkers", "firstWorker"] = "allWorkers"
+    """Without a chief, whose end is the job's."""
+
+    @pydantic.field_validator("parameter_servers")
+    @classmethod
+    def _not_too_many(cls, servers: Tasks | None, info: pydantic.ValidationInfo) -> Tasks | None:
+        if servers and "workers" in info.data and servers.replicas + info.data["workers"].replicas > _MOST_TASKS:
+            raise ValueError(f"with the workers, that is over {_MOST_TASKS} tasks; ask for fewer")
+        return servers
+
+    @pydantic.field_validator("servers")
+    @classmethod
+    def _has_servers(cls, servers: str | None, info: pydantic.ValidationInfo) -> str | None:
+        if servers and info.data.get("parameter_servers", True) is None:
+            raise ValueError("the job has no parameterServers; add them, or remove this")
+        return servers
+
+    @property
+    def mlyard_serves(self) -> bool:
+        """Whether only the chief runs the program. One that is told its role starts servers itself."""
+        if self.servers or not self.parameter_servers:
+            return self.servers == "mlyard"
+        starts = [self.as_run_by(each) for each in (self.workers, self.parameter_servers)]
+        is_shared = all((each.program, each.args) == (self.program, self.args) for each in starts)
+        return bool(self.program) and is_shared and not any("$(MLYARD_ROLE)" in each for each in self.args)
+
+    @property
+    def tasks(self) -> dict[str, Tasks]:
+        chief = self.chief or (Chief() if self.mlyard_serves else None)
+        others = {"parameterServers": self.parameter_servers, "chief": chief, "evaluator": self.evaluator}
+        return super().tasks | {field: each for field, each in others.items() if each}

@@ -20,12 +20,13 @@ check: .venv/.installed  ## Lint, types and layers
 test-cluster: .venv/.installed  ## The real engine on a sandbox of the tests' own; needs root
 	$(BIN)/pytest tests/cluster --verbose --durations=10
 
-acceptance: .venv/.installed  ## The long tests: the examples, the installed package, someone else's cluster, 20 kills
+acceptance: .venv/.installed  ## The long tests: the examples, the installed package, someone else's cluster, training, 20 kills
 	$(BIN)/pytest tests/acceptance --verbose --durations=10
 
 benchmark: .venv/.installed  ## The figures in docs/benchmarks.md
 	$(BIN)/python benchmarks/offline.py
 	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/runs.py
 	$(BIN)/python benchmarks/up.py
 
 lock: | $(UV)  ## Update requirements.lock after editing pyproject.toml

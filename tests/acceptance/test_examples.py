@@ -70,7 +70,7 @@ def test_from_the_wheel_to_a_trained_model_on_the_sandbox(yard):
     yard.mlyard("up")
     assert (yard.status("mnist")["runId"], untouched()) == (first, before)
 
-    edit(yard, "apps/mnist/train.py", "Adam(0.003)", "Adam(0.002)")
+    edit(yard, "apps/mnist/train.py", "default=32", "default=16")
     assert "building" not in yard.mlyard("up").text
     eventually(lambda: "epoch 2" in yard.mlyard("logs", "mnist", code=None).stdout, 300)
     yard.kubectl("delete", "pod", "--now", "-lbatch.kubernetes.io/job-completion-index=1")

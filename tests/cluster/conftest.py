@@ -28,4 +28,4 @@ def yard(deployed):
         shutil.rmtree(deployed.root / folder)
     for file, content in stack_files.items():
         deployed.write(file, content)
-    deployed.put(pool(), volume())
+    deployed.put(pool(), volume(size=deployed.get("pvc", "data")["spec"]["resources"]["requests"]["storage"]))

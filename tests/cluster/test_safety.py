@@ -49,9 +49,13 @@ def test_a_node_moves_between_pools_and_keeps_its_other_labels(yard):
     eventually(lambda: yard.status("renamed")["state"] == "Ready")
 
 
-@pytest.mark.parametrize("name", ["local", "staging", "production"])
-def test_every_object_of_the_example_stacks_passes_the_strict_dry_run(yard, name):
-    objects = render.objects(Repository(CHECKOUT).resolve(name))
+@pytest.mark.parametrize("name", ["local", "staging", "production", "large"])
+def test_every_object_of_the_example_stacks_and_of_a_large_job_passes_the_strict_dry_run(yard, name):
+    roles = {"workers": {"replicas": 512}, "parameterServers": {"replicas": 32}, "evaluator": {"command": []}}
+    yard.put(volume("nas", size=None, nfs={"server": "nas", "path": "/ml"}))
+    yard.put(waiting_job(yard, "large", **roles, volumes={"/nas": "nas"}, tensorboard=True))
+    yard.set_stack("large", cluster={"context": "other", "platform": False}, include=["large", "nas"])
+    objects = render.objects(Repository(yard.root if name == "large" else CHECKOUT).resolve(name))
     job_sets = [
         {"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet", "metadata": {"name": run}, "spec": template}
         for obj in objects
@@ -60,7 +64,7 @@ def test_every_object_of_the_example_stacks_passes_the_strict_dry_run(yard, name
     ]
     # JobSet's schema knows a Job's fields, but not the rules for their values.
     jobs = [
-        {"apiVersion": "batch/v1", "kind": "Job", "metadata": job_set["metadata"], **each["template"]}
+        {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": each["name"]}, **each["template"]}
         for job_set in job_sets
         for each in job_set["spec"]["replicatedJobs"]
     ]

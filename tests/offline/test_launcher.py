@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from mlyard.runtime import launch
 
 
@@ -16,16 +18,40 @@ def test_the_launcher_needs_only_python_3_8_and_its_standard_library():
     assert imported <= sys.stdlib_module_names
 
 
-def test_the_program_gets_tf_config_its_folder_and_its_arguments(tmp_path):
-    program = tmp_path / "train.py"
-    program.write_text("import os, sys; print(os.environ['TF_CONFIG']); sys.exit(int(sys.argv[1]))")
-    env = {"MLYARD_WORKER_HOST": "127.0.1.{index}", "MLYARD_WORKERS": "2", "JOB_COMPLETION_INDEX": "1"}
-    env["MLYARD_RUN_DIR"] = str(tmp_path / "runs" / "a")
-    done = subprocess.run([sys.executable, launch.__file__, program, "7"], env=os.environ | env, capture_output=True)
-    workers = ["127.0.1.0:2222", "127.0.1.1:2222"]
-    assert json.loads(done.stdout) == {"cluster": {"worker": workers}, "task": {"type": "worker", "index": 1}}
-    assert done.returncode == 7
+@pytest.fixture
+def start(tmp_path):
+    def task(source, role="worker", index=0, **more):
+        (program := tmp_path / f"{role}-{index}.py").write_text(source)
+        cluster = {"worker": ["127.0.1.1:2222", "127.0.1.2:2222"]}
+        own = {"ROLE": role, "INDEX": index, "RUN_DIR": tmp_path / "runs/a", "CLUSTER": json.dumps(cluster)} | more
+        env = os.environ | {f"MLYARD_{name}": str(value) for name, value in own.items()}
+        started.append(subprocess.Popen([sys.executable, launch.__file__, program, "7"], env=env))
+        return started[-1]
+
+    started = []
+    yield task
+    for each in started:
+        each.kill()
+        each.wait()
+
+
+def test_the_program_gets_its_folder_and_its_arguments(start, tmp_path):
+    assert start("import sys; sys.exit(int(sys.argv[1]))").wait(60) == 7
     assert (tmp_path / "runs" / "a").is_dir()
+
+
+def test_no_task_of_a_group_starts_before_the_last(start):
+    first = start("", START="together")
+    with pytest.raises(subprocess.TimeoutExpired):
+        first.wait(1)
+    assert (start("", index=1, START="together").wait(60), first.wait(60)) == (0, 0)
+
+
+def test_only_a_success_tells_the_evaluator_that_training_is_done_and_it_is_not_done_twice(start, tmp_path):
+    done, killed = tmp_path / "DONE", "import os; os.kill(os.getpid(), 9)"
+    assert (start(killed, DONE_FILE=done).wait(60), done.exists()) == (137, False)
+    assert (start("", DONE_FILE=done).wait(60), done.exists()) == (0, True)
+    assert [start("exit(3)", role, DONE_FILE=done).wait(60) for role in ("worker", "evaluator")] == [0, 3]
 
 
 def test_a_peer_without_a_dns_record_is_waited_for(monkeypatch):

@@ -27,9 +27,14 @@ def node(name, count=3, healthy=None, taints=(), **labels):
 
 
 def pod_on(its_node, count, called="stranger", **labels):
-    spec = {"nodeName": its_node, "containers": [{"resources": {"limits": {GPU: str(count)}}}]}
+    spec = {"nodeName": its_node, "containers": [{"name": "main", "resources": {"limits": {GPU: str(count)}}}]}
     labels = {f"mlyard.dev/{key.replace('_', '-')}": value for key, value in labels.items()}
-    return {"kind": "Pod", "metadata": {"name": called, "namespace": "mlyard-local", "labels": labels}, "spec": spec}
+    return {
+        "kind": "Pod",
+        "metadata": {"name": called, "namespace": "mlyard-local", "labels": labels},
+        "spec": spec,
+        "status": {},
+    }
 
 
 @pytest.fixture

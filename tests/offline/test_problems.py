@@ -66,7 +66,7 @@ def test_every_problem_is_reported_in_one_pass_with_its_place_and_fix(repo):
         (app(gpus=2), app(gpus=3), "services.server.gpus", "no NodePool has 3"),
         (app(gpus=2, pool="t4"), app(gpus=3, pool="t4"), "services.server.gpus", "a node of pool t4 has 2"),
         (job(), job(program="../train/train.py"), "program", "outside the spec's folder"),
-        (job(), job(workers={"replicas": 0}), "workers.replicas", "greater than or equal to 1"),
+        (job(), job(workers={"replicas": 0}), "workers.replicas", "from 1 to 1000"),
         (job(), job(env={"TF_CONFIG": "{}"}), "env", "remove it"),
         (job(), job(runVolume="data"), "runVolume", "add it to volumes"),
         (pool("a" * 51), pool("a" * 52), "name", "shorten it to 51"),
@@ -90,9 +90,9 @@ def test_a_fault_is_refused_and_its_nearest_twin_accepted(repo, accepted, refuse
 def test_the_longest_job_name_fits_the_longest_pod_name(repo):
     for name in ("a" * 32, "b" * 33):
         repo.write(f"apps/{name}/train.py", "")
-    repo.put(job("a" * 32, workers={"replicas": 10_000}))
+    repo.put(job("a" * 32, evaluator={}))
     run = repo.resolve().specs["a" * 32]
-    assert len(f"{run.spec.name}-{run.run_id}-worker-0-9999-abcde") == 63
+    assert len(f"{run.spec.name}-{run.run_id}-evaluator-0-0-abcde") == 63
     repo.put(job("b" * 33))
     assert "shorten it to 32" in repo.errors()[0]
 

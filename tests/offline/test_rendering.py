@@ -79,12 +79,12 @@ def test_version_description_and_team_stay_out_of_pod_templates(repo):
     assert repo.rendered("Submission", "train")["metadata"]["annotations"]["mlyard.dev/version"] == "2"
 
 
-def test_a_job_is_one_inert_object_that_does_not_grow_with_its_workers(repo):
+def test_a_job_is_inert_and_does_not_grow_with_its_workers(repo):
     sizes = []
     for replicas in (100, 999):
         repo.put(job(workers={"replicas": replicas}))
-        [submission] = render.spec_objects(repo.resolve(), "train")
-        sizes.append(len(json.dumps(submission)))
+        submission, fence = render.spec_objects(repo.resolve(), "train")
+        sizes.append(len(json.dumps([submission, fence])))
     assert submission["kind"] == "Submission"
     assert sizes[0] == sizes[1]
     assert "ttlSecondsAfterFinished" not in json.dumps(submission)
@@ -102,7 +102,7 @@ def test_workers_restart_as_a_group_and_take_no_sidecar(repo):
 )
 def test_the_run_folder_is_on_the_first_or_the_named_volume(repo, fields, home):
     repo.put(volume(), volume("models"), job(**{"volumes": {"/z": "models", "/a/": "data"}} | fields))
-    env = {each["name"]: each["value"] for each in worker_job(repo)["template"]["spec"]["containers"][0]["env"]}
+    env = {each["name"]: each.get("value") for each in worker_job(repo)["template"]["spec"]["containers"][0]["env"]}
     assert env["MLYARD_RUN_DIR"] == f"{home}/runs/train/{env['MLYARD_RUN_ID']}"
 
 
@@ -156,7 +156,7 @@ def test_each_sort_of_registry_has_only_what_it_needs(repo, registry, kinds, pul
     assert ("imagePullSecrets" in server_pod(repo)) == pulls_with_secret
 
 
-def test_the_controller_has_no_wildcard_and_cannot_read_secrets(repo):
-    rules = json.dumps(repo.rendered("ClusterRole", "mlyard-controller")["rules"])
-    assert "*" not in rules
-    assert "secrets" not in rules
+def test_the_controller_has_no_wildcard_and_can_read_only_its_own_secret(repo):
+    rules = repo.rendered("ClusterRole", "mlyard-controller")["rules"]
+    assert "*" not in json.dumps(rules)
+    assert [rule["resourceNames"] for rule in rules if "secrets" in rule["resources"]] == [["mlyard-notify"]]

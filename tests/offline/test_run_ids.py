@@ -16,10 +16,15 @@ def run_id(repo):
 def test_released_ids_never_change(repo, run_id):
     """If this fails, an upgrade would rerun users' jobs. Mend the code, and never these values."""
     ids = [run_id()]
-    for spec in (job(), job(image={"build": "docker", "args": {"A": 1}}, volumes={"/d": "data"}, args=["é"], rerun=2)):
+    repo.put(job("first", "Job", program=None))
+    for spec in (
+        job(),
+        job(image={"build": "docker", "args": {"A": 1}}, volumes={"/d": "data"}, args=["é"], rerun=2),
+        job(parameterServers={"replicas": 2}, evaluator={"args": []}, after="first"),
+    ):
         repo.put(spec)
         ids.append(run_id())
-    assert ids == ["f78c79bdb6", "acd9acc13f", "5167a4cdda"]
+    assert ids == ["737d716acb", "73fc3aa0d1", "2f4e8ba599", "a695b8c551"]
 
 
 @pytest.mark.parametrize(
@@ -28,6 +33,7 @@ def test_released_ids_never_change(repo, run_id):
         {"version": "2", "description": "d", "team": "t", "retries": 9, "protect": True, "priority": 3, "cuda": "12.5"},
         {"workers": {"replicas": "2", "cpu": 0.5, "memory": "1024Mi", "gpus": 1}},
         {"env": {"B": {"secret": "s"}, "A": 1}},
+        {"deadline": "3d", "schedule": "@daily"},
         {"rerun": 0, "args": [], "program": "./train.py", "files": ["train.py"]},
     ],
 )

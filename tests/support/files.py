@@ -22,8 +22,22 @@ def app(name="web", **service):
     return document("App", name, services={"server": {"image": "python:3.11-slim-bookworm", **service}})
 
 
-def job(name="train", **fields):
-    return document("TensorFlowJob", name, **{"image": "python:3.11-slim-bookworm", "program": "train.py", **fields})
+def job(name="train", kind="TensorFlowJob", **fields):
+    return document(kind, name, **{"image": "python:3.11-slim-bookworm", "program": "train.py", **fields})
+
+
+def tf_job(name="theirs", **roles):
+    return {
+        "apiVersion": "kubeflow.org/v1",
+        "kind": "TFJob",
+        "metadata": {"name": name},
+        "spec": {"tfReplicaSpecs": roles},
+    }
+
+
+def tf_role(replicas=1, pod=None, **container):
+    containers = [{"name": "tensorflow", "image": "python:3.11-slim-bookworm", **container}]
+    return {"replicas": replicas, "template": {"spec": {"containers": containers, **(pod or {})}}}
 
 
 def pool(name="t4", per_node=2, **fields):

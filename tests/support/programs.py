@@ -17,7 +17,7 @@ QUICK_TO_STOP = {"spec": {"terminationGracePeriodSeconds": 1}}
 
 def waiting_job(yard, name, **fields):
     yard.write(f"apps/{name}/train.py", WAITING_JOB)
-    return job(name, **{"volumes": {"/data": "data"}, "podPatch": QUICK_TO_STOP} | fields)
+    return job(name, **{"volumes": {"/data": "data"}} | fields)
 
 
 def file_server(name="web", **fields):

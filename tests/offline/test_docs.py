@@ -1,5 +1,6 @@
 import re
 import shlex
+import shutil
 
 import pytest
 import typer.main
@@ -49,3 +50,14 @@ def test_every_field_and_command_is_documented():
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_readmes_comment_is_what_diff_prints(repo, mlyard):
+    for folder in ("apps", "gpu", "stacks"):
+        shutil.copytree(CHECKOUT / folder, repo.root / folder, dirs_exist_ok=True)
+    repo.commit()
+    mlyard("set", "mnist", "workers.replicas=4", cwd=repo.root)
+    mlyard("set", "embedder/server", "memory=1Gi", cwd=repo.root)
+    shown = "\n".join(re.findall(r"^> ?(.*)", PAGES[0].read_text(), re.MULTILINE))
+    assert len(shown) > 100
+    assert shown in mlyard("diff", "--format=markdown", cwd=repo.root).stdout

@@ -27,6 +27,8 @@ benchmark: .venv/.installed  ## The figures in docs/benchmarks.md
 	$(BIN)/python benchmarks/offline.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/runs.py
+	$(BIN)/python benchmarks/load.py
+	$(BIN)/python benchmarks/search.py $(TABLES)
 	$(BIN)/python benchmarks/up.py
 
 lock: | $(UV)  ## Update requirements.lock after editing pyproject.toml

@@ -24,6 +24,7 @@ with tempfile.TemporaryDirectory(prefix="mlyard-") as scratch:
 
     try:
         report("with empty caches" if cold else "new sandbox, tools cached", 1)
+        mlyard("cancel", "embedder-cost")
         mlyard("wait", "mnist")
         report("nothing to change", 9)
         report("from a stopped sandbox", 3, before=("sandbox", "stop"))

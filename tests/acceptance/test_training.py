@@ -35,7 +35,7 @@ def yard():
     with temporary_yard() as made:
         made.mlyard("init", "--examples")
         made.remove("embedder")
-        made.mlyard("scale", "v100", "2")
+        (made.root / "experiments/embedder-cost.yaml").unlink()
         made.mlyard("set", "mnist", "workers.replicas=3", "args=[--epochs, 12]")
         made.mlyard("up")
         yield made

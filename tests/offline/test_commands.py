@@ -23,7 +23,7 @@ def test_init_adds_the_examples_and_overwrites_nothing(mlyard, repo):
     repo.write("__main__.py", "import mlyard")
     mine = repo.write("apps/mnist/train.py", "mine = True")
     mlyard("init", "--examples", cwd=repo.root)
-    assert repo.resolve().specs.keys() == {"mnist", "embedder", "datasets", "v100", "t4"}
+    assert repo.resolve().specs.keys() == {"mnist", "embedder", "embedder-cost", "datasets", "v100", "t4"}
     assert mine.read_text() == "mine = True"
 
 

@@ -106,7 +106,7 @@ def test_what_holds_data_is_protected_and_secrets_are_marked(preview):
     assert {request.name for request in requests.values() if request.protect} == {
         "mlyard-local",
         "mlyard-local/data",
-        "runs.mlyard.dev",
+        *("runs.mlyard.dev", "experiments.mlyard.dev", "trials.mlyard.dev"),
     }
     assert all(SECRET_SIGNATURE in each.object["data"] for each in of_type(requests, "kubernetes:core/v1:Secret"))
 

@@ -107,6 +107,8 @@ def test_the_controller_image_has_every_module_that_it_imports_at_the_tested_ver
     for name, file in files.items():
         for package, names in re.findall(r"^from (mlyard[\w.]*) import (.*)", file.read_text(), re.MULTILINE):
             path = package.replace(".", "/")
-            assert f"{path}.py" in files or all(f"{path}/{each}.py" in files for each in names.split(", ")), name
+            assert f"{path}.py" in files or all(
+                f"{path}/{each.split()[0]}.py" in files for each in names.split(", ")
+            ), name
     locked = (CHECKOUT / "requirements.lock").read_text().splitlines()
     assert set(files["requirements.txt"].read_text().splitlines()) <= set(locked)

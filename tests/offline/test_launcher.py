@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from mlyard.runtime import launch
+from mlyard.runtime import launch, load
 
 
-def test_the_launcher_needs_only_python_3_8_and_its_standard_library():
-    tree = ast.parse(Path(launch.__file__).read_text(), feature_version=(3, 8))
+@pytest.mark.parametrize("module", [launch, load])
+def test_what_runs_in_pods_needs_only_python_3_8_and_its_standard_library(module):
+    tree = ast.parse(Path(module.__file__).read_text(), feature_version=(3, 8))
     imported = {alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names}
     imported |= {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
     assert imported <= sys.stdlib_module_names

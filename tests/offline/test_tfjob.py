@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from mlyard import render
 from mlyard.repo import repository, spec_files
 from support import CHECKOUT
-from support.files import pool, tf_job, tf_role
+from support.files import places, pool, tf_job, tf_role
 
 CORPUS = sorted((CHECKOUT.parent / "shared/corpus/tfjob").glob("*.yaml"))
 RICH = tf_job(
@@ -93,12 +93,6 @@ def test_a_long_name_is_shortened_and_the_file_is_never_edited(repo, mlyard):
     [name] = repo.resolve().specs
     assert (len(name), name in repo.problems()[0].message) == (32, True)
     assert "mlyard import" in mlyard("scale", name, "3", cwd=repo.root, code=1).stderr
-
-
-def places(value):
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
-        yield value, key
-        yield from places(item)
 
 
 @given(st.data())

@@ -4,6 +4,7 @@ import copy
 import itertools
 
 from mlyard.cluster.api import ApiError
+from mlyard.controller import records
 
 
 class KilledError(Exception):
@@ -41,7 +42,7 @@ class FakeApi:
             raise ApiError(409, "already exists")
         stored = copy.deepcopy(obj)
         number = str(next(self._numbers))
-        given = {"uid": number, "resourceVersion": number, "generation": 1, "creationTimestamp": "2020-01-01T00:00:00Z"}
+        given = {"uid": number, "resourceVersion": number, "generation": 1, "creationTimestamp": records.stamp()}
         stored["metadata"] = given | stored["metadata"]
         if not dry_run:
             self.objects[_key(obj)] = stored
@@ -55,6 +56,10 @@ class FakeApi:
         stored["metadata"]["resourceVersion"] = str(next(self._numbers))
         if "deletionTimestamp" in stored["metadata"] and not stored["metadata"].get("finalizers"):
             del self.objects[_key(obj)]
+        self._wrote()
+
+    def replace(self, obj):
+        self.objects[_key(obj)]["spec"] = copy.deepcopy(obj["spec"])
         self._wrote()
 
     def apply(self, obj, manager):

@@ -26,6 +26,45 @@ def job(name="train", kind="TensorFlowJob", **fields):
     return document(kind, name, **{"image": "python:3.11-slim-bookworm", "program": "train.py", **fields})
 
 
+def experiment(name="tune", **fields):
+    defaults = {"target": "web/server", "parameters": {"cpu": ["500m", 1]}, "load": {"http": {}}}
+    return document("ServingExperiment", name, **defaults | fields)
+
+
+def morphling(server=None, client=None):
+    def listed(name, *values):
+        return {"parameterType": "discrete", "name": name, "feasibleSpace": {"list": list(values)}}
+
+    counted = {"parameterType": "int", "name": "batch.size", "feasibleSpace": {"min": "1", "max": "2", "step": "1"}}
+    spec = {
+        "objective": {"type": "maximize", "objectiveMetricName": "qps"},
+        "algorithm": {"algorithmName": "grid"},
+        "parallelism": 2,
+        "maxNumTrials": 18,
+        "requestTemplate": "a request",
+        "clientTemplate": {"spec": {"template": tf_role(**client or {})["template"]}},
+        "servicePodTemplate": {"template": tf_role(**server or {})["template"]},
+        "tunableParameters": [
+            {"category": "resource", "parameters": [listed("memory", "20Mi", "200Mi")]},
+            {"category": "env", "parameters": [counted]},
+            {"category": "args", "parameters": [listed("mode", "--fast=100%")]},
+        ],
+    }
+    return {
+        "apiVersion": "tuning.kubedl.io/v1alpha1",
+        "kind": "ProfilingExperiment",
+        "metadata": {"name": "theirs"},
+        "spec": spec,
+    }
+
+
+def places(value):
+    """Yield every mapping or list in a document, with each of its keys."""
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
+        yield value, key
+        yield from places(item)
+
+
 def tf_job(name="theirs", **roles):
     return {
         "apiVersion": "kubeflow.org/v1",

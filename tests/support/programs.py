@@ -11,6 +11,32 @@ with (folder / "starts").open("a") as starts:
 while not (folder / "end").exists():
     time.sleep(0.2)
 """
+# It needs about 40 MB, and serves 20 requests a second for each worker.
+SLOW_SERVER = """
+import http.server, os, threading, time
+weights, turns = b"x" * 30_000_000, threading.Semaphore(int(os.environ.get("WORKERS", 1)))
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        with turns:
+            time.sleep(0.05)
+        self.send_response_only(200)
+        self.end_headers()
+http.server.ThreadingHTTPServer.request_queue_size = 500
+http.server.ThreadingHTTPServer(("", 8500), Handler).serve_forever()
+"""
+# As Morphling's own client reports, with the message written out in place of generated code.
+MORPHLING_CLIENT = """
+import os, urllib.request, grpc
+env = os.environ
+urllib.request.urlopen("http://" + env["ServiceName"])
+assert env["MEMORY"] == "200Mi" and "RequestTemplate" in env
+def field(number, content):
+    return bytes([number << 3 | 2, len(content)]) + content
+result = field(1, b"qps") + field(2, env["BATCH_SIZE"].encode() + b"0")
+request = field(1, env["Namespace"].encode()) + field(2, env["TrialName"].encode()) + field(4, result)
+channel = grpc.insecure_channel(f"morphling-db-manager.{env['DBNamespace']}:{env['DBPort']}")
+channel.unary_unary("/api.storage.DB/SaveResult")(request, timeout=30)
+"""
 # Python as a container's first process ignores SIGTERM, and each test would sit out the 30 s.
 QUICK_TO_STOP = {"spec": {"terminationGracePeriodSeconds": 1}}
 

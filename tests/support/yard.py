@@ -68,6 +68,14 @@ class Yard(Files):
         [stack] = json.loads(self.mlyard("preview", "--format=json").stdout)["stacks"]
         return {change["name"]: change["effect"] for change in stack["changes"]}
 
+    def results(self, name):
+        return json.loads(self.mlyard("experiment", "results", name, "--format=json").stdout)
+
+    def controller_image(self):
+        """An image that has gRPC, with no build of its own."""
+        pod = self.get("deployment", "mlyard-controller", "-n", "mlyard-system")["spec"]["template"]["spec"]
+        return pod["containers"][0]["image"]
+
     def runs(self, name):
         return {run["spec"]["runId"]: run.get("status", {}) for run in self.get("runs", f"-lmlyard.dev/name={name}")}
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from mlyard import startup
-from mlyard.cli import deploy, editing, files, github, jobs, live, reports, sandbox
+from mlyard.cli import deploy, editing, experiment, files, github, jobs, live, reports, sandbox
 from mlyard.errors import MlyardError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -23,6 +23,7 @@ for command in (
     app.command({"open_port": "open", "set_fields": "set", "import_file": "import"}.get(command.__name__))(command)
 # Otherwise -1 would be taken for an option.
 app.command(context_settings={"ignore_unknown_options": True})(editing.scale)
+app.add_typer(experiment.app, name="experiment")
 app.add_typer(github.app, name="github")
 app.add_typer(sandbox.app, name="sandbox")
 

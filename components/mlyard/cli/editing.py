@@ -32,7 +32,7 @@ def set_fields(
         if not equals:
             raise typer.BadParameter(f"{each!r} has no value; write {each}=VALUE")
         draft.set_field(name, f"services.{service}.{field}" if service else field, value, stack)
-    _write(repository, draft, name)
+    write(repository, draft, name)
 
 
 def scale(
@@ -48,7 +48,7 @@ def scale(
     name, _, service = target.partition("/")
     draft = edits.Draft(repository := Repository.current())
     scaling.scale(draft, draft.written(name, stack), service, size, stack)
-    _write(repository, draft, name)
+    write(repository, draft, name)
 
 
 def resize(
@@ -61,7 +61,7 @@ def resize(
 
     draft = edits.Draft(repository := Repository.current())
     scaling.resize(draft, draft.written(name, stack), size, stack)
-    _write(repository, draft, name)
+    write(repository, draft, name)
 
 
 def rerun(name: Name, stack: InStack = None) -> None:
@@ -70,7 +70,7 @@ def rerun(name: Name, stack: InStack = None) -> None:
 
     draft = edits.Draft(repository := Repository.current())
     draft.rerun(name, stack)
-    _write(repository, draft, name)
+    write(repository, draft, name)
 
 
 def promote(
@@ -98,10 +98,10 @@ def promote(
         draft.set_setting(target, ["pins", name, "images", role], splices.scalar(reference))
     if name not in draft.checked().resolve(target).specs:
         raise MlyardError(f"Stack {target} leaves out {name}. Add it to its mlyard:include first.")
-    _write(repository, draft, name)
+    write(repository, draft, name)
 
 
-def _write(repository: "Repository", draft: "Draft", name: str) -> None:
+def write(repository: "Repository", draft: "Draft", name: str) -> None:
     """Write the draft if it is valid, and say what it does on each stack."""
     from mlyard.impact import comparison, formats
     from mlyard.impact.outlines import Side

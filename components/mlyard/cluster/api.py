@@ -37,7 +37,7 @@ _API_VERSIONS = {
         "node.k8s.io/v1": "RuntimeClass",
         "karpenter.sh/v1": "NodePool",
         "karpenter.k8s.aws/v1": "EC2NodeClass",
-        resources.API_VERSION: "Pool Run Submission",
+        resources.API_VERSION: "Experiment Pool Run Submission Trial",
         resources.KUEUE_API_VERSION: "ClusterQueue LocalQueue ResourceFlavor Workload",
         resources.JOBSET_API_VERSION: "JobSet",
     }.items()

@@ -159,7 +159,11 @@ class _Reader:
         facts = [f"run {run['spec']['runId']}", reason, status.get("restarts") and f"restarts: {status['restarts']}"]
         facts += ["protected"] * (resources.is_protected(submission) and not phase.ended)
         state, trouble, failure = BLOCKED if status.get("blocked") else str(phase), None, status.get("failure")
-        if phase is Phase.RUNNING:
+        if "experiment" in submission["spec"]:
+            found = self._here.of("Experiment").get(run["metadata"]["name"], {}).get("status", {})
+            facts.append(f"{found.get('trials', 0)} trials done")
+            facts.append("best" in found and f"best {found['objective']} {found['best']['value']}")
+        elif phase is Phase.RUNNING:
             roles = submission["spec"]["template"]["replicatedJobs"]
             wanted = sum(role["template"]["spec"]["parallelism"] for role in roles)
             running = sum(pod["status"]["phase"] in ("Running", "Succeeded") for pod in tasks)

@@ -16,7 +16,7 @@ import kopf
 
 from mlyard.cluster import pods, usage
 from mlyard.cluster.api import Api
-from mlyard.controller import pools, runs
+from mlyard.controller import pools, result_service, runs
 from mlyard.errors import MlyardError
 from mlyard.spec import resources
 
@@ -73,6 +73,8 @@ def _watch_runs(passes: Passes) -> None:
         for each in (key, *followers.get(key, ())):
             passes.request(each)
 
+    @kopf.on.event(resources.API_VERSION, "experiments", labels={resources.RUN_ID: kopf.PRESENT})
+    @kopf.on.event(resources.API_VERSION, "trials", labels={resources.RUN_ID: kopf.PRESENT})
     @kopf.on.event(resources.JOBSET_API_VERSION, "jobsets", labels={resources.RUN_ID: kopf.PRESENT})
     @kopf.on.event("v1", "pods", labels={resources.RUN_ID: kopf.PRESENT}, when=lambda body, **_: _has_news(dict(body)))
     async def part_changed(namespace: str | None, labels: Mapping[str, str], **_: Any) -> None:
@@ -137,7 +139,9 @@ def main() -> None:
     settings.watching.server_timeout = 300
     settings.watching.client_timeout = 330
     kopf.configure(quiet=True)
+    results, _ = result_service.serve(api)
     kopf.run(settings=settings, clusterwide=True, standalone=True, liveness_endpoint=sys.argv[1])
+    results.stop(1)
 
 
 if __name__ == "__main__":

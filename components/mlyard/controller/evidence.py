@@ -5,6 +5,7 @@ import contextlib
 
 from mlyard.cluster import logs, pods
 from mlyard.cluster.api import Api, ApiError
+from mlyard.controller import records
 from mlyard.errors import MlyardError
 from mlyard.spec import resources
 from mlyard.spec.resources import Object
@@ -50,25 +51,12 @@ def save_logs(api: Api, run: Object, its_pods: list[Object], *, all_will_go: boo
         with contextlib.suppress(MlyardError):
             texts |= logs.packed(api, pod)
     if texts:
-        metadata = owned_by(run) | {"name": resources.logs_name(run)}
+        metadata = records.owned_by(run) | {"name": resources.logs_name(run)}
         store = {"kind": "ConfigMap", "metadata": metadata, "binaryData": texts}
         with contextlib.suppress(ApiError):
             if not api.create(store, exist_ok=True):
                 api.patch(store, {"binaryData": texts})
     _saved.extend(map(_key, due))
-
-
-def owned_by(run: Object) -> Object:
-    """Return the metadata of an object that has the run's name, and goes with it."""
-    own = run["metadata"]
-    owner = {
-        "apiVersion": resources.API_VERSION,
-        "kind": "Run",
-        "controller": True,
-        "name": own["name"],
-        "uid": own["uid"],
-    }
-    return {"name": own["name"], "namespace": own["namespace"], "labels": own["labels"], "ownerReferences": [owner]}
 
 
 def _has_failed(pod: Object) -> bool:

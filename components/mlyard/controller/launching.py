@@ -1,9 +1,10 @@
-"""Making a run's ConfigMap and JobSet from its Submission."""
+"""Making a run's ConfigMap, and its JobSet or Experiment, from its Submission."""
 
 import json
 
+from mlyard.cluster import trials
 from mlyard.cluster.api import Api, ApiError
-from mlyard.controller import evidence, records
+from mlyard.controller import records
 from mlyard.spec import resources
 from mlyard.spec.resources import Object, Phase
 
@@ -11,13 +12,18 @@ _PORT = 2222
 
 
 def launch(api: Api, wanted: Object, run: Object) -> None:
-    metadata, ask = evidence.owned_by(run), wanted.get("queue", {})
+    metadata, ask = records.owned_by(run), wanted.get("queue", {})
     template = _template(wanted, run)
     files = {"binaryData": wanted.get("files", {}), "data": _addresses(metadata["name"], template)}
     pool = {resources.POOL: ask["pool"]} if ask else {}
     try:
         api.create({"kind": "ConfigMap", "metadata": metadata, "immutable": True, **files}, exist_ok=True)
-        api.create({"kind": "JobSet", "metadata": metadata | {"labels": metadata["labels"] | pool}, "spec": template})
+        if "experiment" in wanted:
+            _activate(api, {"kind": "Experiment", "metadata": metadata, "spec": {"active": True, "plan": template}})
+        else:
+            api.create(
+                {"kind": "JobSet", "metadata": metadata | {"labels": metadata["labels"] | pool}, "spec": template}
+            )
     except ApiError as error:
         records.record(api, run, Phase.WAITING, f"the cluster does not accept it yet: {error}")
         raise
@@ -25,9 +31,31 @@ def launch(api: Api, wanted: Object, run: Object) -> None:
     records.record(api, run, Phase.RUNNING, restarts=0, gpus=gpus, trimmed=None)
 
 
+def stop(api: Api, running: Object) -> None:
+    """If it ends in this very moment, the write fails and the next pass records that."""
+    unchanged = {"resourceVersion": running["metadata"]["resourceVersion"]}
+    if running["kind"] == "Experiment":
+        api.patch(running, {"metadata": unchanged, "spec": {"active": False}})
+    else:
+        api.delete(running, propagationPolicy="Foreground", preconditions=unchanged)
+
+
+def _activate(api: Api, experiment: Object) -> None:
+    """One that was stopped goes on. One that failed has nothing to go on from, and takes a new copy of its target."""
+    if (live := api.get("Experiment", experiment["metadata"]["name"], experiment["metadata"]["namespace"])) is None:
+        api.create(experiment)
+        return
+    if resources.condition(live, "Failed"):
+        for trial in trials.of(api, live):
+            api.delete(trial)
+        api.replace(live | {"spec": experiment["spec"] | {"active": False}})
+        records.update(api, live, conditions=None, message=None)
+    api.patch(live, {"spec": {"active": True}})
+
+
 def _template(wanted: Object, run: Object) -> Object:
     """Put the IDs of this run, and of those before it, where the template has the declared ones."""
-    text = json.dumps(wanted["template"])
+    text = json.dumps(wanted.get("experiment") or wanted["template"])
     actual = {wanted["after"][name]: each for name, each in run["spec"].get("after", {}).items()}
     for declared, run_id in (actual | {wanted["runId"]: run["spec"]["runId"]}).items():
         text = text.replace(declared, run_id)

@@ -25,6 +25,7 @@ def record_end(api: Api, run: Object, job_set: Object, its_pods: list[Object]) -
         known = evidence.first_failure(its_pods) or run["status"].get("failure")
         is_fresh = bool(known) and known["attempt"] == counts.get("restarts", 0)
         message = "no retry is left" if is_fresh else "a task's pod was deleted or lost, and no retry is left"
+        message = counts["message"] if job_set["kind"] == "Experiment" else message
         facts = {"failure": known if is_fresh else None, "restarts": counts.get("restarts", 0)}
         records.record(api, run, Phase.FAILED, message, at=failed.get("lastTransitionTime"), **facts)
 

@@ -5,6 +5,7 @@ pods, and quota passes to the next run only when the pods of the last are gone.
 """
 
 import collections
+import threading
 
 from mlyard.cluster import usage
 from mlyard.cluster.api import Api
@@ -16,6 +17,9 @@ from mlyard.spec.resources import Object
 # Above any priority that a spec can have, so that no job outranks a protected one that is running.
 _PROTECTED = 1_000_000
 _SECONDS_TO_BE_PLACED = 30
+
+# Two runs that looked at the free GPUs together could each take half of what they need.
+starting = threading.Lock()
 
 
 def is_evicted(workload: Object | None) -> bool:
@@ -29,9 +33,8 @@ def keep_priority(api: Api, submission: Object, workload: Object, *, is_running:
         api.patch(workload, {"spec": {"priority": priority}})
 
 
-def admits(api: Api, submission: Object, workload: Object | None, metadata: Object) -> bool:
+def admits(api: Api, ask: Object, workload: Object | None, metadata: Object) -> bool:
     """Put a run that has no pods in the queue, or keep it there. Return whether its turn has come."""
-    ask = submission["spec"]["queue"]
     pool = api.get("Pool", ask["pool"], resources.SYSTEM_NAMESPACE) or {"metadata": {"name": ask["pool"]}, "spec": {}}
     name = pools.queue_name(pool, ask.get("team"))
     # The queue is strict, so a run that cannot fit even when no other runs would block all behind it.

@@ -14,6 +14,19 @@ def stamp(moment: datetime.datetime | None = None) -> str:
     return (moment or datetime.datetime.now(datetime.UTC)).astimezone(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def owned_by(parent: Object) -> Object:
+    """Return the metadata of an object that has its parent's name, and goes with it."""
+    own = parent["metadata"]
+    owner = {
+        "apiVersion": resources.API_VERSION,
+        "kind": parent["kind"],
+        "controller": True,
+        "name": own["name"],
+        "uid": own["uid"],
+    }
+    return {"name": own["name"], "namespace": own["namespace"], "labels": own["labels"], "ownerReferences": [owner]}
+
+
 def update(api: Api, obj: Object, **changes: object) -> None:
     """Set fields of an object's status, if they differ. None removes one."""
     status = obj.setdefault("status", {})

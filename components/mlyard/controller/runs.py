@@ -5,11 +5,10 @@ anywhere. What has happened is written to the Run before the JobSet that shows i
 """
 
 import math
-import threading
 
 from mlyard.cluster import pods
 from mlyard.cluster.api import Api
-from mlyard.controller import evidence, finalizers, launching, notices, order, outcomes, queue, records
+from mlyard.controller import evidence, experiments, finalizers, launching, notices, order, outcomes, queue, records
 from mlyard.controller.records import record
 from mlyard.spec import resources
 from mlyard.spec.resources import Object, Phase
@@ -19,9 +18,6 @@ FINALIZER = f"{resources.GROUP}/stop-run"
 _PREEMPTED = f"pre-empted, and back {resources.QUEUED}"
 _SOON = 1.0
 _FORGOTTEN_ON_RETRY = ("endedAt", "failure", "logsSaved", "retriesUsed", "restarts", "trainedAt")
-
-# Two runs that looked at the free GPUs together could each take half of what they need.
-_starting = threading.Lock()
 
 
 def reconcile(api: Api, namespace: str, name: str) -> float:
@@ -34,12 +30,20 @@ class _Pass:
         self._api, self._namespace, self._name = api, namespace, name
         self._submission = api.get("Submission", name, namespace)
         self._wanted = self._submission if self._submission and not resources.is_leaving(self._submission) else None
+        kinds = ("JobSet", "Run", "Workload", "Pod", "Experiment")
+        found = {kind: api.list(kind, namespace, {resources.NAME: name}) for kind in kinds}
         self._job_sets, self._runs, self._workloads = (
-            {each["metadata"]["name"]: each for each in api.list(kind, namespace, {resources.NAME: name})}
-            for kind in ("JobSet", "Run", "Workload")
+            {each["metadata"]["name"]: each for each in found[kind] if not _is_of_a_trial(each)} for kind in kinds[:3]
         )
-        found = api.list("Pod", namespace, {resources.NAME: name})
-        self._pods = [pod for pod in found if resources.RUN_ID in resources.labels_of(pod)]
+        self._pods = [pod for pod in found["Pod"] if resources.RUN_ID in resources.labels_of(pod)]
+        # To its Run, an active Experiment is what a JobSet is to a job's.
+        self._job_sets |= {each["metadata"]["name"]: each for each in found["Experiment"] if each["spec"]["active"]}
+        with_trials = {_run_id(each) for kind in kinds for each in found[kind] if _is_of_a_trial(each)}
+        self._experiments = [
+            each["metadata"]["name"]
+            for each in found["Experiment"]
+            if _run_id(each) in with_trials or experiments.is_unsettled(each)
+        ]
         self._current = self._wanted and resources.newest(self._runs.values(), self._wanted["spec"]["runId"])
 
     def make(self) -> float:
@@ -47,6 +51,7 @@ class _Pass:
         if wanted and not resources.is_submitted(wanted):
             finalizers.hold(api, wanted, FINALIZER, held=True)
         waits = [math.inf, *map(self._follow, runs), *map(self._keep_quota, self._workloads)]
+        waits += [experiments.reconcile(api, self._namespace, name) for name in self._experiments]
         if wanted:
             waits.append(order.keep_time(api, wanted))
             if due := order.next_run(api, wanted, runs):
@@ -80,9 +85,7 @@ class _Pass:
                     records.trim_submitted(api, self._namespace)
                 records.update(api, run, logsSaved=True)
         if job_set and must_stop:
-            # If it ends in this very moment, the precondition fails and the next pass records that.
-            unchanged = {"resourceVersion": job_set["metadata"]["resourceVersion"]}
-            api.delete(job_set, propagationPolicy="Foreground", preconditions=unchanged)
+            launching.stop(api, job_set)
         if is_retried and job_set is None:
             notices.send(api, run)
             fresh = {"retried": run["spec"]["retried"], "deadlineFrom": status.get("seconds", 0), "toNotify": None}
@@ -152,10 +155,10 @@ class _Pass:
         if (ask := wanted["spec"].get("queue")) is None:
             if workload:
                 api.delete(workload)
-        elif not queue.admits(api, wanted, workload, evidence.owned_by(run)):
+        elif not queue.admits(api, ask, workload, records.owned_by(run)):
             record(api, run, Phase.WAITING, _PREEMPTED if was_preempted else resources.QUEUED)
             return math.inf
-        with _starting:
+        with queue.starting:
             if ask and (reason := queue.lack_of_room(api, ask)):
                 record(api, run, Phase.WAITING, reason)
             else:
@@ -163,5 +166,12 @@ class _Pass:
         return math.inf if resources.phase_of(run) is Phase.RUNNING else _SOON
 
     def _pods_of(self, obj: Object) -> list[Object]:
-        run_id = resources.labels_of(obj)[resources.RUN_ID]
-        return [pod for pod in self._pods if resources.labels_of(pod)[resources.RUN_ID] == run_id]
+        return [pod for pod in self._pods if _run_id(pod) == _run_id(obj) and not _is_of_a_trial(pod)]
+
+
+def _run_id(obj: Object) -> str:
+    return resources.labels_of(obj)[resources.RUN_ID]
+
+
+def _is_of_a_trial(obj: Object) -> bool:
+    return resources.TRIAL in resources.labels_of(obj)

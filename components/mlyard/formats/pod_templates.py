@@ -7,7 +7,7 @@ from mlyard.formats.reading import Node, Path
 from mlyard.spec import resources
 
 
-def convert(role: Node, container_name: str, origins: dict[Path, Path], field: str) -> dict[str, Any]:
+def convert(role: Node, container_name: str, origins: dict[Path, Path], field: Path) -> dict[str, Any]:
     """Convert the role's `template`, and add to `origins` where the parts of `field` come from."""
     template = role.child("template")
     pod, metadata = template.child("spec"), template.child("metadata")
@@ -15,17 +15,17 @@ def convert(role: Node, container_name: str, origins: dict[Path, Path], field: s
     containers = pod.children("containers")
     main = next((each for each in containers if each.rest.get("name") == container_name), next(iter(containers), None))
     if main is None:
-        pod.note("containers", f"is required; add one named {container_name}", "error")
+        pod.note("containers", "is required; add one", "error")
         main = Node({}, pod.path, pod.notes)
     others = [each for each in containers if each is not main]
     for each in others:
         each.note(None, "runs beside the program, and the task ends only when this does too")
     main.take("name")
     pod.take("restartPolicy")
-    origins |= {(field,): role.path, (field, "replicas"): (*role.path, "replicas")}
-    origins |= {(field, key): (*main.path, key) for key in ("image", "command", "args", "env")}
-    origins |= {(field, key): (*main.path, "resources") for key in ("cpu", "memory", "gpus", "mig")}
-    origins |= {(field, "volumes"): (*main.path, "volumeMounts"), (field, "pool"): (*pod.path, "nodeSelector")}
+    origins |= {field: role.path, (*field, "replicas"): (*role.path, "replicas")}
+    origins |= {(*field, key): (*main.path, key) for key in ("image", "command", "args", "env")}
+    origins |= {(*field, key): (*main.path, "resources") for key in ("cpu", "memory", "gpus", "mig")}
+    origins |= {(*field, "volumes"): (*main.path, "volumeMounts"), (*field, "pool"): (*pod.path, "nodeSelector")}
 
     fields = _resources(main) | {"image": main.take("image"), "env": _variables(main)}
     # A volume that other containers may mount stays in the patch, under its own name.

@@ -1,7 +1,11 @@
 """Taking a foreign document apart key by key, so that whatever is left over can be reported."""
 
 import dataclasses
+import hashlib
+import re
 from typing import Any, Literal, NamedTuple
+
+from mlyard.spec import jobs
 
 Path = tuple[str | int, ...]
 _SHAPES: dict[type, str] = {dict: "a mapping", list: "a list", str: "a single value"}
@@ -53,3 +57,16 @@ class Node:
     def report_rest(self, reasons: dict[str, str] | None = None) -> None:
         for key in self.rest:
             self.note(key, f"is left out: {(reasons or {}).get(key, 'mlyard has nothing like it')}")
+
+
+def name_in(metadata: Node) -> str | None:
+    """Return a Kubernetes object's name, changed if it must be to name a run."""
+    written = metadata.take("name") or str(metadata.take("generateName") or "").rstrip("-")
+    if not written:
+        return None
+    name = re.sub(r"^(?=\d)", "job-", written.replace(".", "-"))
+    if len(name) > jobs.LONGEST_NAME:
+        name = f"{name[: jobs.LONGEST_NAME - 7].rstrip('-')}-{hashlib.sha256(written.encode()).hexdigest()[:6]}"
+    if name != written:
+        metadata.note("name", f"does not fit the names of a run's pods, so it is called {name}")
+    return name

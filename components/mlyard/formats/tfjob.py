@@ -1,12 +1,9 @@
 """Kubeflow's TFJob, from v1alpha1 to v1, to a TensorFlowJob."""
 
-import hashlib
-import re
 from typing import Any
 
-from mlyard.formats import pod_templates
+from mlyard.formats import pod_templates, reading
 from mlyard.formats.reading import Converted, Node, Path
-from mlyard.spec import jobs
 
 KIND = "TFJob"
 
@@ -29,14 +26,14 @@ def convert(document: dict[str, Any]) -> Converted:
     if (version := top.take("apiVersion")) not in _VERSIONS:
         top.note("apiVersion", f"{version!r} is not a version of TFJob; write {_VERSIONS[0]}", "error")
     metadata, body = top.child("metadata"), top.child("spec")
-    job: dict[str, Any] = {"apiVersion": "mlyard/v1", "kind": "TensorFlowJob", "name": _name(metadata)}
+    job: dict[str, Any] = {"apiVersion": "mlyard/v1", "kind": "TensorFlowJob", "name": reading.name_in(metadata)}
     origins: dict[Path, Path] = {("name",): ("metadata", "name")}
 
     roles, restarting = {}, False
     for field, node in _roles(body).items():
         restarting |= _restarts(node)
         roles[field] = {"replicas": node.take("replicas") or 1} | pod_templates.convert(
-            node, "tensorflow", origins, field
+            node, "tensorflow", origins, (field,)
         )
         node.report_rest(_LEFT_OUT)
     first = next(iter(roles), "")
@@ -59,18 +56,6 @@ def convert(document: dict[str, Any]) -> Converted:
     for node in (top, metadata, body, policy):
         node.report_rest(_LEFT_OUT)
     return Converted(job, top.notes, origins)
-
-
-def _name(metadata: Node) -> str | None:
-    written = metadata.take("name") or str(metadata.take("generateName") or "").rstrip("-")
-    if not written:
-        return None
-    name = re.sub(r"^(?=\d)", "job-", written.replace(".", "-"))
-    if len(name) > jobs.LONGEST_NAME:
-        name = f"{name[: jobs.LONGEST_NAME - 7].rstrip('-')}-{hashlib.sha256(written.encode()).hexdigest()[:6]}"
-    if name != written:
-        metadata.note("name", f"does not fit the names of a run's pods, so the job is called {name}")
-    return name
 
 
 def _roles(body: Node) -> dict[str, Node]:

@@ -78,7 +78,12 @@ def _without_what_cannot_render(stack: ResolvedStack, problems: list[Problem]) -
 
 
 def _needs(model: Spec) -> set[str]:
-    return {*getattr(model, "after", ()), *(name for role in model.roles for name in role.container.volume_names)}
+    target = [each.partition("/")[0] for each in [getattr(model, "target", None)] if each]
+    return {
+        *target,
+        *getattr(model, "after", ()),
+        *(name for role in model.roles for name in role.container.volume_names),
+    }
 
 
 def _at(repository: Repository, commit: str) -> Repository | None:

@@ -9,7 +9,7 @@ from typing import Any, TypedDict
 
 from mlyard import render, spec
 from mlyard.render import images
-from mlyard.repo import ResolvedSpec, ResolvedStack, git
+from mlyard.repo import ResolvedSpec, ResolvedStack, experiments, git
 from mlyard.spec.resources import Object
 
 _LONGEST_VALUE = 200
@@ -26,7 +26,7 @@ class Outline(TypedDict):
     inputs: dict[str, str]
     """A hash of each file, image and secret, by what an author calls it."""
     uses: list[str]
-    """The pools and volumes."""
+    """The other specs that it is made from, such as pools and volumes."""
     asks: dict[str, int]
     """GPUs, by pool."""
     offers: int
@@ -90,6 +90,11 @@ def of_spec(stack: ResolvedStack, name: str) -> Outline:
             # Arguments are fields. Without them, an edit of one is not also told as an edit of the folder.
             inputs[f"image of {role.container.image.build}"] = resolved.builds[role.path].files_digest
             (copies if digest else builds).append(_name(images.of_role(stack, resolved, role)))
+    if isinstance(model, spec.ServingExperiment) and (server := experiments.server_of(stack, resolved)):
+        uses |= {server[0].spec.name} - {name}
+        for _, role in experiments.placements(model, server[1]):
+            for pool in stack.pools_for(role):
+                asks[pool.name] = max(asks[pool.name], model.parallel * role.resources.gpus)
     fields |= {"pin": git.short(resolved.pin.commit)} if resolved.pin else {}
     offers, price = _supply(stack, resolved)
     return Outline(
@@ -126,8 +131,7 @@ def _supply(stack: ResolvedStack, resolved: ResolvedSpec) -> tuple[int, float | 
     pool = stack.pools.get(resolved.spec.name)
     if pool is None or pool.gpu is None:
         return 0, None
-    prices = {name.lower(): price for name, price in stack.settings.prices.gpus.items()}
-    price = stack.settings.prices.gpus.get(pool.name, prices.get(pool.gpu.model.lower()))
+    price = stack.settings.prices.of_pool(pool)
     shares = sum(pool.offers.values())
     return shares * pool.nodes.size, price and price * pool.gpu.per_node / shares
 

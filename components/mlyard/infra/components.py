@@ -16,7 +16,7 @@ from mlyard.infra.site import Site
 from mlyard.render import images
 from mlyard.spec import resources
 
-__all__ = ["App", "Job", "NodePool", "Site", "TensorFlowJob", "Volume", "deploy"]
+__all__ = ["App", "Job", "NodePool", "ServingExperiment", "Site", "TensorFlowJob", "Volume", "deploy"]
 
 S = TypeVar("S", bound=spec.Spec)
 
@@ -152,8 +152,18 @@ class Job(_RunComponent[spec.Job]):
     _KIND = "Job"
 
 
+class ServingExperiment(_RunComponent[spec.ServingExperiment]):
+    _KIND = "ServingExperiment"
+
+    def _also_after(self) -> list[Ready]:
+        target = [self.spec.target.partition("/")[0]] if self.spec.target else []
+        if any(name not in self._site.components for name in target):
+            raise pulumi.RunError(f"{self.spec.name} tunes {target[0]}. Make its component first.")
+        return [*super()._also_after(), *(self._site.components[name].ready for name in target)]
+
+
 _IN_ORDER: dict[str, Callable[[Site, str], Component]] = {
-    component._KIND: component for component in (NodePool, Volume, App, TensorFlowJob, Job)
+    component._KIND: component for component in (NodePool, Volume, App, TensorFlowJob, Job, ServingExperiment)
 }
 
 

@@ -208,7 +208,10 @@ def _bad_patches(api: Api, change: Change) -> Iterator[Problem]:
         resolved = stack.specs.get(resources.labels_of(obj)[resources.NAME])
         if resolved is None or kind not in ("Deployment", "Submission"):
             continue
-        if kind == "Submission":
+        if plan := obj["spec"].get("experiment"):
+            by_role = {"server": plan["servers"][0]["template"], "client": plan["client"]}
+            pairs = [(role, by_role[role.name]) for role in resolved.spec.roles]
+        elif kind == "Submission":
             templates = [each["template"]["spec"]["template"] for each in obj["spec"]["template"]["replicatedJobs"]]
             pairs = list(zip(resolved.spec.roles, templates, strict=True))
         else:

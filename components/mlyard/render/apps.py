@@ -20,14 +20,8 @@ def server(stack: ResolvedStack, resolved: ResolvedSpec, part: str, role: Role) 
     service, owner, name = role.container, Owner(stack, resolved), f"{resolved.spec.name}-{part}"
     assert isinstance(service, spec.Service)
     selector = {resources.NAME: resolved.spec.name, resources.SERVICE: part}
-    main = present(
-        name=resources.MAIN_CONTAINER,
-        command=[pods.argument(each) for each in service.command],
-        ports=[{"name": port, "containerPort": number} for port, number in service.ports.items()],
-        readinessProbe=_probe(service),
-    )
     metadata = present(labels=owner.labels | selector, annotations=secret_versions(stack, service.secrets))
-    additions = {"metadata": metadata, "spec": {"containers": [main]}}
+    additions = {"metadata": metadata, "spec": {"containers": [main_container(service)]}}
     deployment = present(
         replicas=service.replicas,
         selector={"matchLabels": selector},
@@ -42,6 +36,15 @@ def server(stack: ResolvedStack, resolved: ResolvedSpec, part: str, role: Role) 
         ports = [{"name": port, "port": number, "targetPort": port} for port, number in service.ports.items()]
         made.append(owner.make("v1", "Service", name, labels=selector, spec={"selector": selector, "ports": ports}))
     return made
+
+
+def main_container(service: spec.Service) -> Object:
+    return present(
+        name=resources.MAIN_CONTAINER,
+        command=[pods.argument(each) for each in service.command],
+        ports=[{"name": port, "containerPort": number} for port, number in service.ports.items()],
+        readinessProbe=_probe(service),
+    )
 
 
 def _probe(service: spec.Service) -> Object | None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mlyard.repo import ResolvedSpec, ResolvedStack, Stack
 from mlyard.repo.builds import DOCKERFILE, BuildContext
-from mlyard.spec import images
+from mlyard.spec import ServingExperiment, images
 from mlyard.spec.kinds import Role
 from mlyard.spec.resources import Object
 
@@ -19,7 +19,10 @@ _CONTROLLER_SOURCES = (
     "cluster/api.py",
     "cluster/logs.py",
     "cluster/pods.py",
+    "cluster/trials.py",
     "cluster/usage.py",
+    "tools/protobufs.py",
+    *(f"tuning/{name}.py" for name in ("goals", "models", "search", "space")),
     "controller/*.py",
     "sandbox/device_plugin.py",
 )
@@ -92,6 +95,8 @@ def to_mirror(stack: ResolvedStack) -> dict[str, str]:
     """Return the public images that the stack's pods pull from its mirror, each with its place there."""
     settings = stack.settings
     public = [_public(each, role) for each in stack.specs.values() for role in each.spec.roles]
+    if any(isinstance(each.spec, ServingExperiment) and each.spec.load.http for each in stack.specs.values()):
+        public.append(images.PYTHON)
     if not settings.registry.url:
         public.append(images.REGISTRY)
     if settings.cluster.platform:

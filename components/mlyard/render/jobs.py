@@ -27,12 +27,10 @@ def objects(stack: ResolvedStack, resolved: ResolvedSpec) -> list[Object]:
     keys = {path: f"file-{number}" for number, path in enumerate(files)}
     evaluator = job.evaluator if isinstance(job, spec.TensorFlowJob) else None
     body = present(
-        runId=resolved.run_id,
+        **of_all_work(stack, resolved),
         template=_job_set(job, [_role(job, role, tasks.template(stack, resolved, role, keys)) for role in roles]),
         queue=_queue(stack, job),
-        after={name: stack.specs[name].run_id for name in job.after},
         schedule=job.schedule and job.schedule.model_dump(by_alias=True),
-        deadline=job.deadline and values.seconds(job.deadline),
         evaluatorGrace=evaluator and values.seconds(evaluator.grace),
     )
     body["files"] = {keys[path]: base64.b64encode(content).decode() for path, content in files.items()}
@@ -47,6 +45,14 @@ def objects(stack: ResolvedStack, resolved: ResolvedSpec) -> list[Object]:
         owner.make("networking.k8s.io/v1", "NetworkPolicy", job.name, spec=fence),
         *(_tensorboard(stack, resolved, job) if job.tensorboard else ()),
     ]
+
+
+def of_all_work(stack: ResolvedStack, resolved: ResolvedSpec) -> Object:
+    """Return what every Submission says, whatever runs."""
+    work = resolved.spec
+    assert isinstance(work, spec.Work)
+    after = {name: stack.specs[name].run_id for name in work.after}
+    return present(runId=resolved.run_id, after=after, deadline=work.deadline and values.seconds(work.deadline))
 
 
 @functools.cache

@@ -20,6 +20,7 @@ RESTRICTED = LOCKED_DOWN | {
     "readOnlyRootFilesystem": True,
     "seccompProfile": {"type": "RuntimeDefault"},
 }
+NOT_TO_BE_MOVED = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
 
 _SHARED_MEMORY = "/dev/shm"
 

@@ -16,7 +16,6 @@ TYPES = {"workers": "worker", "parameterServers": "ps", "chief": "chief", "evalu
 _FILES = "/mlyard/files"
 _SCRATCH = "/mlyard/scratch"
 _TORCH_PORT = "29500"
-_NOT_TO_BE_MOVED = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
 # TensorFlow swallows SIGTERM, so every restart of a group waits this long.
 _SECONDS_TO_STOP = 5
 # What the launcher does, for a program that is not Python. It gives up on a name, since that peer may have ended.
@@ -74,7 +73,7 @@ def template(stack: ResolvedStack, resolved: ResolvedSpec, role: Role, file_keys
         pod["initContainers"] = [prepare | {"env": [*env, pods.variable("NVIDIA_VISIBLE_DEVICES", "void")]}]
     # An injected sidecar would keep the pod running after training has ended.
     labels = Owner(stack, resolved).labels | {resources.RUN_ID: run_id, "sidecar.istio.io/inject": "false"}
-    additions = {"metadata": {"labels": labels, "annotations": _NOT_TO_BE_MOVED}, "spec": pod}
+    additions = {"metadata": {"labels": labels, "annotations": pods.NOT_TO_BE_MOVED}, "spec": pod}
     return pods.template(stack, resolved, role, additions)
 
 
@@ -110,8 +109,7 @@ def _is_pytorch(job: spec.Spec) -> bool:
 
 
 def _home(resolved: ResolvedSpec) -> str | None:
-    assert isinstance(resolved.spec, spec.Run)
-    return resolved.spec.home
+    return resolved.spec.home if isinstance(resolved.spec, spec.Run) else None
 
 
 def _start(resolved: ResolvedSpec, role: Role) -> str | None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from mlyard import spec
-from mlyard.repo import cuda, pool_checks
+from mlyard.repo import cuda, experiments, pool_checks
 from mlyard.repo.problems import Problem
 from mlyard.repo.resolved import ResolvedStack
 
@@ -70,5 +70,8 @@ OF_SPECS: tuple[Check, ...] = (
     services_have_their_own_names,
     unshared_volumes_have_one_pod,
     runs_have_a_lasting_folder,
+    experiments.experiments_can_run,
 )
-OF_STACKS: tuple[Check, ...] = (*OF_SPECS, pool_checks.workloads_fit_a_pool, shared_volumes_have_storage)
+# These would only add noise while a pool's own spec is broken.
+OF_POOLS: tuple[Check, ...] = (pool_checks.workloads_fit_a_pool, experiments.candidates_fit_a_pool)
+OF_STACKS: tuple[Check, ...] = (*OF_SPECS, *OF_POOLS, shared_volumes_have_storage)

@@ -3,12 +3,12 @@
 from typing import Any
 
 from mlyard import spec
-from mlyard.formats import reading, tfjob
+from mlyard.formats import morphling, reading, tfjob
 from mlyard.repo import documents
 from mlyard.repo.documents import Document
 from mlyard.repo.problems import Position, Problem
 
-_CONVERTERS = {tfjob.KIND: tfjob.convert}
+_CONVERTERS = {tfjob.KIND: tfjob.convert, morphling.KIND: morphling.convert}
 
 
 def as_written(model: spec.Spec) -> dict[str, Any]:

@@ -107,7 +107,7 @@ def workloads_fit_a_pool(stack: ResolvedStack) -> Iterator[Problem]:
             pools = stack.pools_for(role)
             if role.resources.pool and not pools:
                 continue
-            if fault := _placement(role, pools):
+            if fault := placement(role, pools):
                 yield resolved.document.problem((*role.path, *fault[0]), fault[1])
             elif role.resources.gpus and role.replicas:
                 resource = str(pools[0].resource_for(role.resources.mig))
@@ -141,9 +141,10 @@ def with_pools_chosen(stack: ResolvedStack, names: list[str], problems: list[Pro
         job = resolved.spec
         fitting = {role.name: pools for role in job.roles if len(pools := stack.pools_for(role)) > 1}
         common = [pool for pool in stack.pools.values() if all(pool in each for each in fitting.values())]
-        if fitting and common and isinstance(job, spec.Run):
+        if fitting and common:
             pool = max(common, key=lambda each: sum(each.offers.values()) * each.nodes.size).name
-            placed = {to_snake(role): job.tasks[role].model_copy(update={"pool": pool}) for role in fitting}
+            open_to_choice = (role for role in job.roles if role.name in fitting)
+            placed = {to_snake(role.name): role.resources.model_copy(update={"pool": pool}) for role in open_to_choice}
             specs[job.name] = dataclasses.replace(resolved, spec=job.model_copy(update=placed))
             message = f"several pools fit, so it uses {pool}; to choose, give it the nodeSelector {resources.POOL}"
             problems.append(resolved.document.problem((next(iter(fitting)), "gpus"), message, "warning"))
@@ -172,7 +173,7 @@ def _capacity(
         yield problem(("team",), f"has no quota in pool {pool.name}; {suggestion(str(team), pool.teams)}", "warning")
 
 
-def _placement(role: Role, pools: list[spec.NodePool]) -> _Fault | None:
+def placement(role: Role, pools: list[spec.NodePool]) -> _Fault | None:
     asked, profile = role.resources.gpus, role.resources.mig
     if not asked:
         return (("mig",), "needs `gpus`, the number of slices; add `gpus: 1`") if profile else None

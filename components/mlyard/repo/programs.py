@@ -72,18 +72,40 @@ def collect(job: spec.Run, folder: Path, root: Path) -> dict[str, bytes]:
     return dict(sorted(shipped.items()))
 
 
+def request_body(name: str, folder: Path, root: Path) -> dict[str, bytes]:
+    file = folder / name
+    if not (file.is_file() and file.resolve().is_relative_to(root)):
+        raise ValueError(f"{name!r} must name one file of the repository")
+    if file.stat().st_size > MAX_BYTES:
+        raise ValueError(
+            f"{name} exceeds {MAX_BYTES // 1024} KiB; use `repeat` to make a batch, or a client of your own"
+        )
+    return {name: _clean_source(file.read_bytes()) if file.suffix in (".json", ".txt") else file.read_bytes()}
+
+
 def run_id(
-    job: spec.Run, files: Mapping[str, bytes], contexts: Mapping[tuple[str, ...], builds.BuildContext], after: list[str]
+    job: spec.Work,
+    files: Mapping[str, bytes],
+    contexts: Mapping[tuple[str, ...], builds.BuildContext],
+    after: list[str],
 ) -> str:
     """Hash what decides the job's result. Released IDs must never change: that would rerun users' jobs."""
     fields = job.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=job.NOT_IN_RUN_ID)
     fields |= {"kind": job.kind, "files": {name: hashlib.sha256(each).hexdigest() for name, each in files.items()}}
     fields |= {"after": after} if after else {}
-    del fields["image"]
-    for role in job.roles:
-        written = job.tasks[role.name].model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude={"grace"})
-        image = {"digest": contexts[role.path].digest} if role.path in contexts else role.container.image
-        fields[role.name] = written | {"image": image}
+    if isinstance(job, spec.Run):
+        del fields["image"]
+        for role in job.roles:
+            written = job.tasks[role.name].model_dump(
+                mode="json", by_alias=True, exclude_defaults=True, exclude={"grace"}
+            )
+            image = {"digest": contexts[role.path].digest} if role.path in contexts else role.container.image
+            fields[role.name] = written | {"image": image}
+    else:
+        fields["builds"] = {".".join(path): each.digest for path, each in contexts.items()}
+    if isinstance(job, spec.ServingExperiment):
+        # Their order is the grid's.
+        fields["parameters"] = list(fields["parameters"].items())
     return builds.digest_of(fields)[:_RUN_ID_LENGTH]
 
 

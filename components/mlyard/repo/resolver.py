@@ -73,7 +73,7 @@ class Resolver:
         stack = pool_checks.with_pools_chosen(stack, [entry.name for entry in included if entry.foreign], problems)
         pools_are_known = self._contents.complete and all(e.name in specs for e in included if e.kind == "NodePool")
         for check in checks.OF_SPECS if standalone else checks.OF_STACKS:
-            if pools_are_known or check is not pool_checks.workloads_fit_a_pool:
+            if pools_are_known or check not in checks.OF_POOLS:
                 problems += check(stack)
         return stack
 
@@ -119,6 +119,9 @@ class Resolver:
             if isinstance(model, spec.Run):
                 field = ("program",)
                 files = programs.collect(model, entry.folder, references.root)
+            if isinstance(model, spec.ServingExperiment) and model.load.http and model.load.http.body_file:
+                field = ("load", "http", "bodyFile")
+                files = programs.request_body(model.load.http.body_file, entry.folder, references.root)
         except ValueError as error:
             problems.append(document.problem(field, str(error)))
         except OSError as error:
@@ -134,7 +137,7 @@ class Resolver:
 
 def _with_run_ids(specs: dict[str, ResolvedSpec], problems: list[Problem]) -> dict[str, ResolvedSpec]:
     """Give each job its ID, after those of the jobs that it follows."""
-    jobs = {name: each.spec for name, each in specs.items() if isinstance(each.spec, spec.Run)}
+    jobs = {name: each.spec for name, each in specs.items() if isinstance(each.spec, spec.Work)}
     order = graphlib.TopologicalSorter({name: job.after for name, job in jobs.items()})
     try:
         order.prepare()

@@ -18,7 +18,9 @@ from mlyard.spec.settings import LOCAL_STACK
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _PACKAGE = Path(__file__).parent.parent
-_KINDS_BY_WORD = {"pool": "NodePool", "tfjob": "TensorFlowJob"} | {kind.lower(): kind for kind in spec.KINDS}
+_KINDS_BY_WORD = {"pool": "NodePool", "tfjob": "TensorFlowJob", "experiment": "ServingExperiment"} | {
+    kind.lower(): kind for kind in spec.KINDS
+}
 
 
 def init(folder: Path, *, examples: bool) -> list[Path]:
@@ -36,7 +38,9 @@ def init(folder: Path, *, examples: bool) -> list[Path]:
     if examples:
         # A wheel carries the examples. In a checkout they are the project's own specs.
         home = _PACKAGE / "examples" if (_PACKAGE / "examples").is_dir() else _PACKAGE.parent.parent
-        files |= {name: content for top in ("apps", "gpu") for name, content in _files(home, home / top).items()}
+        files |= {
+            name: content for top in spec_files.SPEC_FOLDERS for name, content in _files(home, home / top).items()
+        }
     written = _write(folder, {name: content for name, content in files.items() if not (folder / name).exists()})
     if shutil.which("git") and not any((each / ".git").exists() for each in (folder, *folder.resolve().parents)):
         subprocess.run(["git", "init", "--quiet", "--initial-branch=main", folder], check=False)

@@ -14,7 +14,9 @@ SPEC_FOLDERS = ("apps", "experiments", "gpu")
 _SUFFIXES = (".yaml", ".yml")
 # Kubernetes has a kind Job too.
 _OUR_OWN = [kind for kind in spec.KINDS if kind != "Job"]
-_LOOKS_LIKE_A_SPEC = re.compile(rf"mlyard/v\d|^kind *: *.?({'|'.join(_OUR_OWN)}|TFJob)\b", re.MULTILINE)
+_LOOKS_LIKE_A_SPEC = re.compile(
+    rf"mlyard/v\d|^kind *: *.?({'|'.join(_OUR_OWN)}|TFJob|ProfilingExperiment)\b", re.MULTILINE
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Entry:
 
     @property
     def is_job(self) -> bool:
-        return issubclass(spec.KINDS[self.kind], spec.Run)
+        return issubclass(spec.KINDS[self.kind], spec.Work)
 
     @property
     def file(self) -> str:

@@ -91,7 +91,7 @@ def _of_file(path: Path) -> Entry:
     contents = spec_files.read_files([path])
     if has_errors(contents.problems):
         raise InvalidError(contents.problems)
-    if len(found := [entry for entry in contents.entries if entry.is_job]) != 1:
+    if len(found := [entry for entry in contents.entries if issubclass(spec.KINDS[entry.kind], spec.Run)]) != 1:
         raise MlyardError(f"{path} has {len(found)} jobs. Submit a file with one.")
     return found[0]
 

@@ -18,15 +18,14 @@ from typing import Any
 
 import grpc
 import yaml
-from google.protobuf import descriptor_pb2, message_factory
 
 from mlyard.spec import resources
+from mlyard.tools import protobufs
 
 FOLDER = Path("/var/lib/kubelet/device-plugins")
 _REGISTERED = Path("/tmp/registered")
 
-# The part of the kubelet's api.proto that is used here: each message's fields in order, from number 1.
-# `name:Type` is a list of that type. On the wire, a map is a list of key and value pairs.
+# The part of the kubelet's api.proto that is used here. On the wire, a map is a list of key and value pairs.
 _MESSAGES = {
     "Empty": "",
     "RegisterRequest": "version endpoint resource_name",
@@ -40,22 +39,7 @@ _MESSAGES = {
 }
 
 
-def _message_classes() -> dict[str, Any]:
-    file = descriptor_pb2.FileDescriptorProto(name="deviceplugin.proto", package="v1beta1", syntax="proto3")
-    for name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=name)
-        for number, declaration in enumerate(fields.split(), 1):
-            field_name, _, item = declaration.partition(":")
-            field = message.field.add(
-                name=field_name, number=number, label="LABEL_REPEATED" if item else "LABEL_OPTIONAL"
-            )
-            field.type = field.TYPE_MESSAGE if item in _MESSAGES else field.TYPE_STRING
-            if item in _MESSAGES:
-                field.type_name = f".v1beta1.{item}"
-    return {name.removeprefix("v1beta1."): cls for name, cls in message_factory.GetMessages([file]).items()}
-
-
-_API = _message_classes()
+_API = protobufs.classes("v1beta1", _MESSAGES)
 
 
 def devices_by_resource(node: str, count: int, slices: dict[str, int], config: dict[str, Any]) -> dict[str, list[str]]:

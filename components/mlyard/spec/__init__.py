@@ -1,11 +1,14 @@
 """Frozen models of every kind and of stack settings. Nothing here does I/O."""
 
 from mlyard.spec.containers import Build, Container, Mount, Resources, SecretRef
-from mlyard.spec.jobs import Chief, Evaluator, Job, Run, Schedule, Tasks, TensorFlowJob
+from mlyard.spec.experiments import ServingExperiment
+from mlyard.spec.jobs import Chief, Evaluator, Job, Run, Schedule, Tasks, TensorFlowJob, Work
 from mlyard.spec.kinds import App, NodePool, Service, Spec, Volume
 from mlyard.spec.settings import StackSettings
 
-KINDS: dict[str, type[Spec]] = {kind.__name__: kind for kind in (NodePool, Volume, App, TensorFlowJob, Job)}
+KINDS: dict[str, type[Spec]] = {
+    kind.__name__: kind for kind in (NodePool, Volume, App, TensorFlowJob, Job, ServingExperiment)
+}
 
 __all__ = [
     "KINDS",
@@ -22,9 +25,11 @@ __all__ = [
     "Schedule",
     "SecretRef",
     "Service",
+    "ServingExperiment",
     "Spec",
     "StackSettings",
     "Tasks",
     "TensorFlowJob",
     "Volume",
+    "Work",
 ]

@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol
 import pydantic
 from pydantic.alias_generators import to_camel
 
-Target = Literal["NodePool", "Volume", "job", "secret", "serviceAccount", "file", "build"]
+Target = Literal["NodePool", "Volume", "App", "job", "secret", "serviceAccount", "file", "build"]
 
 
 class References(Protocol):
@@ -66,4 +66,4 @@ class Model(pydantic.BaseModel):
 
 @functools.cache
 def _keys(model: type[Model]) -> frozenset[str]:
-    return frozenset(to_camel(name) for name in model.model_fields)
+    return frozenset(to_camel(name.rstrip("_")) for name in model.model_fields)

@@ -118,16 +118,32 @@ class Evaluator(Chief):
     """How long it may go on once training is done."""
 
 
-class Run(Container, Spec):
-    """What all kinds of job share."""
+class Work(Spec):
+    """A spec that runs once for each run ID."""
 
     NOT_IN_RUN_ID: ClassVar[set[str]] = {
         *("version", "description", "team", "cuda", "files"),
         *("priority", "protect", "retries", "deadline", "schedule", "tensorboard"),
     }
-    NEEDS_A_PROGRAM: ClassVar[bool] = False
 
     name: Annotated[str, values.name_of_at_most(LONGEST_NAME), values.NOT_RESERVED]
+    after: Annotated[tuple[Annotated[str, refers_to("job")], ...], values.ONE_OR_SEVERAL] = ()
+    """Jobs that must succeed first. Their folders are handed over, and when one reruns, so does this."""
+    deadline: values.Duration | None = None
+    """The longest that it may run, such as `36h`. Time in the queue does not count."""
+    rerun: int = pydantic.Field(default=0, ge=0)
+    """Raise it to run an unchanged job again."""
+    priority: int = pydantic.Field(default=0, ge=-1000, le=1000)
+    """Higher goes first in the pool's queue."""
+    protect: bool = False
+    """Refuse any change that would stop the run before it ends. Deploy `false` first to allow one."""
+
+
+class Run(Container, Work):
+    """What all kinds of job share."""
+
+    NEEDS_A_PROGRAM: ClassVar[bool] = False
+
     command: Command | None = None
     """In place of `program`: replaces the image's entrypoint, which `[]` keeps."""
     program: Program | None = pydantic.Field(default=None, validate_default=True)
@@ -137,22 +153,12 @@ class Run(Container, Spec):
     workers: Tasks = pydantic.Field(default_factory=Tasks)
     run_volume: VolumeName | None = None
     """The mounted volume that holds `MLYARD_RUN_DIR`. Defaults to the writable one whose path sorts first."""
-    after: Annotated[tuple[Annotated[str, refers_to("job")], ...], values.ONE_OR_SEVERAL] = ()
-    """Jobs that must succeed first. Their folders are handed over, and when one reruns, so does this."""
     schedule: Annotated[
         Schedule | None, pydantic.BeforeValidator(_cron_alone, json_schema_input_type=Schedule | str | None)
     ] = None
     """Run at each tick of a cron line, and not when deployed."""
     retries: int = pydantic.Field(default=3, ge=0, le=1000)
     """How many failures of a task it survives. Evictions and pre-emption do not count."""
-    deadline: values.Duration | None = None
-    """The longest that it may run, such as `36h`. Time in the queue does not count."""
-    rerun: int = pydantic.Field(default=0, ge=0)
-    """Raise it to run an unchanged job again."""
-    priority: int = pydantic.Field(default=0, ge=-1000, le=1000)
-    """Higher goes first in the pool's queue."""
-    protect: bool = False
-    """Refuse any change that would stop the run before it ends. Deploy `false` first to allow one."""
     tensorboard: bool = False
     """Serve the image's TensorBoard on the folders of all its runs, for `mlyard open`."""
 

@@ -17,6 +17,7 @@ GPU_RESOURCE = "nvidia.com/gpu"
 GPU_TAINT = {"key": GPU_RESOURCE, "value": "mlyard", "effect": "NoSchedule"}
 KUEUE_API_VERSION = "kueue.x-k8s.io/v1beta2"
 MAIN_CONTAINER = "main"
+RESULT_PORT = 6799
 NOTIFY_SECRET = "mlyard-notify"
 
 # Variables whose values the controller writes into a run's ConfigMap
@@ -33,6 +34,7 @@ POOL = f"{GROUP}/pool"
 RUN_ID = f"{GROUP}/run-id"
 SUBMITTED = f"{GROUP}/submitted"
 """Marks the objects of a job that `submit` made, and that no update touches."""
+TRIAL = f"{GROUP}/trial"
 TASK_ROLE = "jobset.sigs.k8s.io/replicatedjob-name"
 TASK_INDEX = "batch.kubernetes.io/job-completion-index"
 KARPENTER_POOL = "karpenter.sh/nodepool"

@@ -8,6 +8,7 @@ from mlyard.spec import values
 from mlyard.spec.base import Model
 from mlyard.spec.ci import Ci
 from mlyard.spec.containers import SecretName, SecretRef
+from mlyard.spec.kinds import NodePool
 
 LOCAL_STACK = "local"
 SANDBOX_CONTEXT = "mlyard-sandbox"
@@ -142,7 +143,15 @@ def _ref_alone(value: Any) -> Any:
 class Prices(Model):
     currency: Annotated[str, values.matching(r"[A-Z]{3}", "a currency code, such as EUR")] = "USD"
     gpus: dict[str, Annotated[float, pydantic.Field(ge=0, le=1e9)]] = pydantic.Field(default={})
-    """The price of one GPU for an hour, by pool name or by GPU model."""
+    """The price of one GPU for an hour, by pool name or by GPU model. Experiments count 1 for any other."""
+    cpu: Annotated[float, pydantic.Field(ge=0, le=1e9)] = 0.04
+    """Of one CPU for an hour. Only experiments use it."""
+    memory: Annotated[float, pydantic.Field(ge=0, le=1e9)] = 0.005
+    """Of 1Gi for an hour. Only experiments use it."""
+
+    def of_pool(self, pool: NodePool) -> float | None:
+        by_model = {name.lower(): price for name, price in self.gpus.items()}
+        return self.gpus.get(pool.name, by_model.get(pool.gpu.model.lower())) if pool.gpu else None
 
 
 class Notify(Model):

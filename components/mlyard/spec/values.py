@@ -86,7 +86,7 @@ def size_in_bytes(text: str) -> int:
     return int(Decimal(number) * _BYTE_UNITS[unit])
 
 
-def _canonical_size(text: str) -> str:
+def canonical_size(text: str) -> str:
     size = size_in_bytes(text)
     if size < _SMALLEST_SIZE:
         number = text.rstrip("KMGTPki ")
@@ -95,7 +95,7 @@ def _canonical_size(text: str) -> str:
     return next(f"{size // factor}{unit}" for unit, factor in _BYTE_UNITS.items() if size % factor == 0)
 
 
-def _canonical_cpu(text: str) -> str:
+def canonical_cpu(text: str) -> str:
     match = _QUANTITY.fullmatch(text)
     if match is None or match[2] not in ("", "m"):
         raise ValueError(f"{text!r} is not a number of CPUs; write cores (2, 0.5) or thousandths (500m)")
@@ -146,8 +146,8 @@ ONE_OR_SEVERAL = pydantic.BeforeValidator(
 )
 NOT_RESERVED = pydantic.AfterValidator(_not_reserved)
 Name = Annotated[str, name_of_at_most(63)]
-Size = Annotated[Text, pydantic.AfterValidator(_canonical_size)]
-Cpu = Annotated[Text, pydantic.AfterValidator(_canonical_cpu)]
+Size = Annotated[Text, pydantic.AfterValidator(canonical_size)]
+Cpu = Annotated[Text, pydantic.AfterValidator(canonical_cpu)]
 Duration = Annotated[Text, pydantic.AfterValidator(_canonical_duration)]
 Port = Annotated[int, pydantic.Field(ge=1, le=65535)]
 MountPath = Annotated[str, pydantic.AfterValidator(_absolute_path)]

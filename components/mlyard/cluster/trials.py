@@ -1,0 +1,20 @@
+"""An Experiment's trials, as they are stored."""
+
+from collections.abc import Iterable
+
+from mlyard.cluster.api import Api
+from mlyard.spec import resources
+from mlyard.spec.resources import Object
+from mlyard.tuning.goals import Observation
+
+
+def of(api: Api, experiment: Object) -> list[Object]:
+    labels = {key: resources.labels_of(experiment)[key] for key in (resources.NAME, resources.RUN_ID)}
+    return sorted(
+        api.list("Trial", experiment["metadata"]["namespace"], labels), key=lambda each: each["spec"]["number"]
+    )
+
+
+def observations(trials: Iterable[Object]) -> list[Observation]:
+    ended = (each for each in trials if resources.phase_of(each).ended)
+    return [Observation(each["spec"]["parameters"], each["status"].get("metrics")) for each in ended]

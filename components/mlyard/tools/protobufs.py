@@ -1,0 +1,21 @@
+"""Protocol buffer classes for a few small messages, with no generated code."""
+
+from typing import Any
+
+from google.protobuf import descriptor_pb2, message_factory
+
+
+def classes(package: str, messages: dict[str, str]) -> dict[str, Any]:
+    """Each message lists its fields from number 1. A field is text, and `name:Type` is a list of that type."""
+    file = descriptor_pb2.FileDescriptorProto(name=f"{package}.proto", package=package, syntax="proto3")
+    for name, fields in messages.items():
+        message = file.message_type.add(name=name)
+        for number, declaration in enumerate(fields.split(), 1):
+            field_name, _, item = declaration.partition(":")
+            field = message.field.add(
+                name=field_name, number=number, label="LABEL_REPEATED" if item else "LABEL_OPTIONAL"
+            )
+            field.type = field.TYPE_MESSAGE if item in messages else field.TYPE_STRING
+            if item in messages:
+                field.type_name = f".{package}.{item}"
+    return {name.removeprefix(f"{package}."): cls for name, cls in message_factory.GetMessages([file]).items()}

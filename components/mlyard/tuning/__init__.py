@@ -1,0 +1,1 @@
+"""Choosing which configuration to measure next, and which one won. Nothing here does I/O."""

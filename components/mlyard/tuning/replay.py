@@ -1,0 +1,76 @@
+"""Running a search against recorded results: a table with one row for each configuration."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from mlyard.errors import MlyardError
+from mlyard.repo import documents
+from mlyard.repo.problems import InvalidError, Problem, suggestion
+from mlyard.tuning.goals import Constraint, Goal, Observation, key_of, number_in
+from mlyard.tuning.search import Search
+from mlyard.tuning.space import Space
+
+
+def constraint(text: str) -> Constraint:
+    found = re.fullmatch(r"(.+?)\s*([<>])=?\s*([^<>=]+)", text.strip())
+    if not found or (bound := number_in(found[3])) is None:
+        raise MlyardError(f"{text!r} is not a constraint; write one such as 'latency<=0.1', in the column's own unit")
+    return Constraint(found[1], bound, found[2] == "<")
+
+
+def table(raw: bytes, file: str, parameters: Sequence[str], goal: Goal) -> list[Observation]:
+    """A row with no value for the objective is a failed trial. Of rows that repeat a point, the first counts."""
+    text = documents.decode(raw, "replace").lstrip()
+    delimiter = max(",;\t", key=text.partition("\n")[0].count)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    try:
+        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if any(map(str.strip, row))]
+    except csv.Error as error:
+        raise InvalidError([Problem(file, reader.line_num, "", f"is not CSV: {error}")]) from None
+    header, needed = rows[0][1] if rows else [], [goal.metric, *(each.metric for each in goal.constraints)]
+    missing = [name for name in (*parameters, *needed) if name not in header]
+    problems = [Problem(file, 1, name, f"there is no such column; {suggestion(name, header)}") for name in missing]
+    found: dict[object, Observation] = {}
+    for line, cells in rows[1:] if not problems else ():
+        row = dict(zip(header, cells + [""] * len(header), strict=False))
+        numbers = {name: number_in(cell.replace(",", ".") if delimiter == ";" else cell) for name, cell in row.items()}
+        for name in needed:
+            if numbers[name] is None and row[name].lower() not in ("", "nan", "na", "n/a", "null"):
+                problems.append(
+                    Problem(file, line, name, f"{row[name]!r} is not a number; empty it for a failed trial")
+                )
+        problems += [
+            Problem(file, line, name, "is empty; every row needs its value") for name in parameters if not row[name]
+        ]
+        metrics = {
+            name: each
+            for name, each in numbers.items()
+            if each is not None and (name not in parameters or name in needed)
+        }
+        point = {name: row[name] for name in parameters}
+        found.setdefault(key_of(point), Observation(point, metrics if goal.metric in metrics else None))
+    if problems or not found:
+        raise InvalidError(problems or [Problem(file, 1, "", "has no rows; add one for each configuration")])
+    return list(found.values())
+
+
+def trials(
+    recorded: Sequence[Observation],
+    goal: Goal,
+    algorithm: str,
+    seed: int,
+    history: Sequence[Sequence[Observation]] = (),
+    *,
+    stop_early: bool = False,
+) -> Iterator[Observation]:
+    """Yield the rows in the order in which the search asks for them."""
+    values: Mapping[str, list[str]] = {
+        name: list(dict.fromkeys(each.point[name] for each in recorded)) for name in recorded[0].point
+    }
+    search = Search(Space(values, [each.point for each in recorded]), goal, algorithm, seed, history, stop_early)
+    by_point, done = {key_of(each.point): each for each in recorded}, list[Observation]()
+    while point := search.suggest(done):
+        done.append(by_point[key_of(point)])
+        yield done[-1]

@@ -1,0 +1,116 @@
+"""An experiment's results as one HTML page that loads nothing else."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from html import escape
+from typing import NamedTuple
+
+from mlyard.spec.resources import Object
+from mlyard.tuning import tables
+
+_WIDTH, _HEIGHT, _LEFT, _BOTTOM, _MARGIN = 400, 280, 62, 44, 14
+_STYLE = """
+:root { color-scheme: light dark; --line: #8886; --met: #2b7bd6; --winner: #12965a; --baseline: #d9822b }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 80rem; margin: 2rem auto; padding: 0 1rem }
+h2 { font-size: 1rem; margin: 1.5rem 0 .3rem }
+.charts { display: grid; gap: 0 1.5rem; grid-template-columns: repeat(auto-fit, minmax(19rem, 1fr)) }
+svg text { fill: currentColor; font-size: 12px } line { stroke: var(--line) }
+polyline { fill: none; stroke: var(--winner); stroke-width: 1.5 }
+.met { color: var(--met) } .winner { color: var(--winner) } .baseline { color: var(--baseline) } .missed { color: gray }
+circle { fill: currentColor; stroke: currentColor } circle.missed { fill: none }
+.scroll { overflow-x: auto } table { border-collapse: collapse; font-variant-numeric: tabular-nums; width: 100% }
+td, th { border-bottom: 1px solid var(--line); padding: .3rem .8rem .3rem 0; text-align: left; vertical-align: top }
+pre { white-space: pre-wrap }
+"""
+
+
+class _Dot(NamedTuple):
+    x: float
+    y: float
+    kind: str
+    label: str
+
+
+def page(results: Object) -> str:
+    objective, trials = results["objective"], results["trials"]
+    latency = next((each["metric"] for each in results["constraints"] if each["metric"] != "errors"), "p99")
+    progress = _dots(results, "trial", objective["metric"])
+    met = [dot for dot in progress if dot.kind != "missed"]
+    best = itertools.accumulate((dot.y for dot in met), max if objective["maximize"] else min)
+    charts = [
+        _chart("Rate against latency", "qps", f"{latency} (ms)", _dots(results, "qps", latency)),
+        _chart("Cost against rate", "qps", f"{results['currency']} an hour", _dots(results, "qps", "cost")),
+        _chart(
+            "Progress by trial",
+            "trial",
+            objective["metric"],
+            progress,
+            [(d.x, y) for d, y in zip(met, best, strict=True)],
+        ),
+    ]
+    header, cells = tables.rows(results)
+    lines = [_row("th", header), *(_row("td", row) for row in cells)]
+    outputs = [
+        f"<details><summary>Last lines of trial {each['number']}</summary><pre>{escape(each['output'])}</pre></details>"
+        for each in trials
+        if each["output"]
+    ]
+    return f"""<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<title>{escape(results["name"])}</title><style>{_STYLE}</style>
+<h1>{escape(results["name"])}</h1><p>{escape(tables.verdict(results))}</p>
+<p><span class="winner">● winner</span> &nbsp; <span class="baseline">● baseline</span> &nbsp;
+<span class="met">● met the constraints</span> &nbsp; <span class="missed">○ missed them</span></p>
+<div class="charts">{"".join(charts)}</div>
+<h2>Trials</h2><div class="scroll"><table>{"".join(lines)}</table></div>{"".join(outputs)}
+</html>
+"""
+
+
+def _row(tag: str, cells: Sequence[str]) -> str:
+    return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+
+def _dots(results: Object, x: str, y: str) -> list[_Dot]:
+    found = []
+    for trial in results["trials"]:
+        metrics, point = {"trial": trial["number"]} | trial["metrics"], trial["parameters"]
+        roles = [role for role in ("winner", "baseline") if results[role] and results[role]["parameters"] == point]
+        if x in metrics and y in metrics:
+            kind = next(iter(roles), "met") if trial["feasible"] else "missed"
+            found.append(_Dot(metrics[x], metrics[y], kind, f"trial {trial['number']}: {tables.spelled(point)}"))
+    return found
+
+
+def _chart(title: str, x_name: str, y_name: str, dots: list[_Dot], line: Sequence[tuple[float, float]] = ()) -> str:
+    if not dots:
+        return f"<section><h2>{title}</h2><p>No trial has reported these.</p></section>"
+    floor, right = _HEIGHT - _BOTTOM, _WIDTH - _MARGIN
+    across, x_ticks = _axis([dot.x for dot in dots], _LEFT, right)
+    up, y_ticks = _axis([dot.y for dot in dots], floor, _MARGIN)
+    parts = [f'<text x="{across(t):.1f}" y="{floor + 16}" text-anchor="middle">{t:g}</text>' for t in x_ticks]
+    for tick in y_ticks:
+        parts.append(f'<line x1="{_LEFT}" x2="{right}" y1="{up(tick):.1f}" y2="{up(tick):.1f}"/>')
+        parts.append(f'<text x="{_LEFT - 6}" y="{up(tick) + 4:.1f}" text-anchor="end">{tick:g}</text>')
+    parts.append(f'<text x="{(_LEFT + right) / 2}" y="{_HEIGHT - 6}" text-anchor="middle">{escape(x_name)}</text>')
+    parts.append(
+        f'<text transform="translate(12 {floor / 2}) rotate(-90)" text-anchor="middle">{escape(y_name)}</text>'
+    )
+    corners = [corner for (_, y0), (x, y) in itertools.pairwise([*line[:1], *line]) for corner in ((x, y0), (x, y))]
+    parts.append(f'<polyline points="{" ".join(f"{across(x):.1f},{up(y):.1f}" for x, y in corners)}"/>')
+    for dot in dots:
+        place = f'cx="{across(dot.x):.1f}" cy="{up(dot.y):.1f}" r="4"'
+        parts.append(f'<circle class="{dot.kind}" {place}><title>{escape(dot.label)}</title></circle>')
+    picture = f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{title}">{"".join(parts)}</svg>'
+    return f"<section><h2>{title}</h2>{picture}</section>"
+
+
+def _axis(values: list[float], start: float, end: float) -> tuple[Callable[[float], float], list[float]]:
+    """Return the place of a value, and round ticks from zero."""
+    low, high = min(0, *values), max(0, *values)
+    rough = (high - low or 1) / 5
+    power = 10 ** math.floor(math.log10(rough))
+    step = next(power * each for each in (1, 2, 5, 10) if power * each >= rough)
+    ticks = [step * each for each in range(math.floor(low / step), max(math.ceil(high / step), 1) + 1)]
+    return lambda value: start + (end - start) * (value - ticks[0]) / (ticks[-1] - ticks[0]), ticks

@@ -1,0 +1,63 @@
+"""The example experiment on the real embedder, and Morphling's own file."""
+
+import datetime
+import json
+import shutil
+
+import pytest
+import yaml
+
+from support import CHECKOUT
+from support.programs import MORPHLING_CLIENT, SLOW_SERVER
+from support.yard import temporary_yard
+
+MOBILENET = CHECKOUT.parent / "shared/corpus/experiments/upstream/experiment-mobilenet-grid.yaml"
+
+
+@pytest.fixture(scope="module")
+def yard():
+    with temporary_yard() as made:
+        made.mlyard("init", "--examples")
+        shutil.rmtree(made.root / "apps/mnist")
+        made.mlyard("up")
+        yield made
+
+
+def test_the_embedder_is_tuned_and_the_winner_rolls_out_without_a_new_experiment(yard):
+    yard.mlyard("wait", "embedder-cost", "--timeout=900")
+    found = yard.results("embedder-cost")
+    print(yard.mlyard("experiment", "results", "embedder-cost").stdout, json.dumps(found))
+    starved = [each for each in found["trials"] if each["parameters"]["memory"] == "64Mi"]
+    assert starved
+    for trial in starved:
+        started, ended = (datetime.datetime.fromisoformat(trial[key]) for key in ("startedAt", "endedAt"))
+        assert ("out of memory" in trial["notes"][0], (ended - started).total_seconds() <= 30) == (True, True)
+    assert found["winner"]["value"] >= found["baseline"]["value"]
+
+    yard.mlyard("experiment", "report", "embedder-cost")
+    yard.mlyard("experiment", "adopt", "embedder-cost")
+    yard.mlyard("up")
+    winner, [pod] = (
+        found["winner"]["parameters"],
+        yard.get("pods", "-lmlyard.dev/name=embedder", "--field-selector=status.phase=Running")[-1:],
+    )
+    assert pod["spec"]["containers"][0]["resources"]["limits"] == {key: winner[key] for key in ("cpu", "memory")}
+    assert yard.ask("embedder", "/healthz")["batchSize"] == int(winner["env.BATCH_SIZE"])
+    assert (yard.results("embedder-cost"), len(yard.runs("embedder-cost"))) == (found, 1)
+
+
+@pytest.mark.skipif(not MOBILENET.exists(), reason="Morphling's example is not in this repository")
+def test_morphlings_mobilenet_grid_runs_with_other_images_commands_and_sizes(yard):
+    document = yaml.safe_load(MOBILENET.read_text())
+    spec = document["spec"]
+    [server], [client] = (
+        each["template"]["spec"]["containers"] for each in (spec["servicePodTemplate"], spec["clientTemplate"]["spec"])
+    )
+    server |= {"image": "python:3.11-slim-bookworm", "command": ["python", "-c", SLOW_SERVER]}
+    client |= {"image": yard.controller_image(), "args": ["-c", MORPHLING_CLIENT]}
+    for parameter, sizes in zip(spec["tunableParameters"][0]["parameters"], (["500m"], ["20Mi", "200Mi"]), strict=True):
+        parameter["feasibleSpace"]["list"] = sizes
+    yard.write("experiments/mobilenet.yaml", yaml.safe_dump(document))
+    yard.mlyard("up")
+    yard.mlyard("wait", name := document["metadata"]["name"], "--timeout=300")
+    assert [each["metrics"].get("qps") for each in yard.results(name)["trials"]] == [None, None, 10, 20]

@@ -8,6 +8,7 @@ import csv
 import functools
 import importlib.util
 import json
+import os
 import re
 import resource
 import statistics
@@ -16,6 +17,9 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+
+# Small matrices are slower on several threads.
+os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 
 import numpy as np
 
@@ -76,7 +80,7 @@ def optuna(table: Table, goal: Goal, seed: int, history: list[Table], sampler: s
     study, values = library.create_study(direction="maximize", sampler=chosen), values_in(table)
     by_point, seen = {key_of(each.point): each for each in table}, set()
     worst = min(each.metrics[goal.metric] for each in table if each.metrics)
-    for _ in range(2 * MOST_TRIALS):
+    for _ in range(MOST_TRIALS):
         trial = study.ask()
         key = key_of({name: each[trial.suggest_int(name, 0, len(each) - 1)] for name, each in values.items()})
         metrics = by_point[key].metrics

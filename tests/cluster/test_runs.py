@@ -7,7 +7,7 @@ from support.yard import eventually
 
 PEERS = """
 import json, os, socket, sys, time
-import greeting
+from words import greeting
 
 config = json.loads(os.environ["TF_CONFIG"])
 host, port = config["cluster"]["worker"][0].split(":")
@@ -23,7 +23,8 @@ else:
 
 def test_workers_find_each_other_hold_different_gpus_and_run_once(yard):
     yard.write("apps/peers/train.py", PEERS)
-    yard.write("apps/peers/greeting.py", "TEXT = 'hello'")
+    yard.write("apps/peers/words/__init__.py", "")
+    yard.write("apps/peers/words/greeting.py", "TEXT = 'hello'")
     yard.put(job("peers", workers={"replicas": 2, "gpus": 1}, args=["a$$b; `c`", "$(MLYARD_WORKERS)"]))
     yard.mlyard("up")
     [line] = yard.mlyard("logs", "peers", "--follow").stdout.splitlines()

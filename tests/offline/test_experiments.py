@@ -1,16 +1,14 @@
 """Experiments as they are written, in mlyard's form and in Morphling's."""
 
-import copy
-
 import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
 from mlyard import render
-from mlyard.repo import repository, spec_files
 from support import CHECKOUT
-from support.files import app, experiment, morphling, places, pool
+from support.breaking import read_with_one_part_broken
+from support.files import app, experiment, morphling, pool
 
 CORPUS = CHECKOUT.parent / "shared/corpus/experiments"
 WEB = app(ports={"http": 8080}, cpu=1, env={"BATCH_SIZE": 4}, args=["--threads", 2, "--mode=fast"])
@@ -105,10 +103,4 @@ def test_no_shape_of_any_part_gives_a_traceback(data):
     own = experiment(
         target=None, server=WEB["services"]["server"], parameters={"cpu": {"min": 1, "max": 2}, "gpus": [0]}
     )
-    broken = copy.deepcopy(data.draw(st.sampled_from([morphling(), own | {"constraints": {"p99": "1s"}}])))
-    holder, key = data.draw(st.sampled_from(list(places(broken))))
-    holder[key] = data.draw(st.sampled_from([None, "x", 0, [], ["x"], [[]], {}, {"x": "y"}]))
-    contents = spec_files.Contents()
-    contents.add(CHECKOUT / "none.yaml", "none.yaml", yaml.safe_dump(broken).encode())
-    models, problems = repository.standalone(contents)
-    assert models or any(each.severity == "error" for each in problems)
+    read_with_one_part_broken(data, data.draw(st.sampled_from([morphling(), own | {"constraints": {"p99": "1s"}}])))

@@ -90,7 +90,11 @@ def test_a_space_of_a_million_points_is_sampled_and_the_baseline_may_lie_outside
 
 
 @pytest.mark.parametrize(
-    "habit", [lambda text: text, lambda text: "\ufeff" + text.replace(",", ";").replace("\n", "\r\n")]
+    "habit",
+    [
+        lambda text: text,
+        lambda text: "\ufeffResults\n" + text.replace("qps", "QPS").replace(",", ";").replace("\n", "\r\n"),
+    ],
 )
 def test_replay_tries_each_row_once_and_reads_empty_metrics_as_a_failure(mlyard, tmp_path, habit):
     (tmp_path / "t.csv").write_text(habit("size,kind,qps,ms\n1,a,10,5\n2,a,30,50\n4,a,,\n\n2,b,20,9\n"), newline="")

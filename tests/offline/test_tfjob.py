@@ -1,14 +1,12 @@
-import copy
-
 import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
 from mlyard import render
-from mlyard.repo import repository, spec_files
 from support import CHECKOUT
-from support.files import places, pool, tf_job, tf_role
+from support.breaking import read_with_one_part_broken
+from support.files import pool, tf_job, tf_role
 
 CORPUS = sorted((CHECKOUT.parent / "shared/corpus/tfjob").glob("*.yaml"))
 RICH = tf_job(
@@ -97,10 +95,4 @@ def test_a_long_name_is_shortened_and_the_file_is_never_edited(repo, mlyard):
 
 @given(st.data())
 def test_no_shape_of_any_part_gives_a_traceback(data):
-    broken = copy.deepcopy(RICH)
-    holder, key = data.draw(st.sampled_from(list(places(broken))))
-    holder[key] = data.draw(st.sampled_from([None, "x", 0, [], ["x"], [[]], {}, {"x": "y"}]))
-    contents = spec_files.Contents()
-    contents.add(CHECKOUT / "none.yaml", "none.yaml", yaml.safe_dump(broken).encode())
-    models, problems = repository.standalone(contents)
-    assert models or any(each.severity == "error" for each in problems)
+    read_with_one_part_broken(data, RICH)

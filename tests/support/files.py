@@ -58,13 +58,6 @@ def morphling(server=None, client=None):
     }
 
 
-def places(value):
-    """Yield every mapping or list in a document, with each of its keys."""
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
-        yield value, key
-        yield from places(item)
-
-
 def tf_job(name="theirs", **roles):
     return {
         "apiVersion": "kubeflow.org/v1",

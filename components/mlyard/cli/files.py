@@ -113,7 +113,7 @@ def import_file(
     if output == "json":
         print_json(written)
     else:
-        sys.stdout.write(text.as_yaml(written))
+        sys.stdout.write(text.as_yaml(written, allow_unicode=True))
 
 
 def schema(

@@ -28,10 +28,10 @@ def objects(owner: Owner) -> list[Object]:
 
 
 def _submission_definition(owner: Owner) -> Object:
-    files = {"type": "object", "additionalProperties": {"type": "string", "format": "byte"}}
+    # Files are base64, but `format: byte` would refuse an empty one.
     spec = _fields(runId=_RUN_ID)
     spec["properties"] |= {"template": _ANY_OBJECT, "experiment": _plan()}
-    spec["properties"] |= {"files": files, "queue": _ANY_OBJECT, "after": _RUN_IDS, "deadline": _NUMBER}
+    spec["properties"] |= {"files": _TEXTS, "queue": _ANY_OBJECT, "after": _RUN_IDS, "deadline": _NUMBER}
     spec["properties"] |= {"schedule": _fields(cron=_TEXT, timeZone=_TEXT), "evaluatorGrace": _NUMBER}
     status = {"declared": _RUN_ID, "runId": _RUN_ID, "schedule": _TEXT, "scheduledSince": _TIME, "nextTick": _TIME}
     return _definition(owner, "Submission", spec, status, {"Run ID": ".status.runId"}, protect=False)

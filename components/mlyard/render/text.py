@@ -8,8 +8,8 @@ from typing import Any
 import yaml
 
 
-def as_yaml(documents: Iterable[object], *, sort_keys: bool = False) -> str:
-    return str(yaml.dump_all(documents, Dumper=_dumper(), sort_keys=sort_keys))
+def as_yaml(documents: Iterable[object], *, sort_keys: bool = False, allow_unicode: bool = False) -> str:
+    return str(yaml.dump_all(documents, Dumper=_dumper(), sort_keys=sort_keys, allow_unicode=allow_unicode))
 
 
 @functools.cache

@@ -23,17 +23,25 @@ def constraint(text: str) -> Constraint:
 def table(raw: bytes, file: str, parameters: Sequence[str], goal: Goal) -> list[Observation]:
     """A row with no value for the objective is a failed trial. Of rows that repeat a point, the first counts."""
     text = documents.decode(raw, "replace").lstrip()
-    delimiter = max(",;\t", key=text.partition("\n")[0].count)
+    delimiter = max(",;\t", key=text.count)
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
         rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if any(map(str.strip, row))]
     except csv.Error as error:
         raise InvalidError([Problem(file, reader.line_num, "", f"is not CSV: {error}")]) from None
-    header, needed = rows[0][1] if rows else [], [goal.metric, *(each.metric for each in goal.constraints)]
+    needed = [goal.metric, *(each.metric for each in goal.constraints)]
+    spelling = {name.lower(): name for name in (*parameters, *needed)}
+    # A title may stand above the header.
+    start = next((n for n, (_, cells) in enumerate(rows) if spelling.keys() & set(map(str.lower, cells))), 0)
+    header = (
+        [cell if cell in spelling.values() else spelling.get(cell.lower(), cell) for cell in rows[start][1]]
+        if rows
+        else []
+    )
     missing = [name for name in (*parameters, *needed) if name not in header]
     problems = [Problem(file, 1, name, f"there is no such column; {suggestion(name, header)}") for name in missing]
     found: dict[object, Observation] = {}
-    for line, cells in rows[1:] if not problems else ():
+    for line, cells in rows[start + 1 :] if not problems else ():
         row = dict(zip(header, cells + [""] * len(header), strict=False))
         numbers = {name: number_in(cell.replace(",", ".") if delimiter == ";" else cell) for name, cell in row.items()}
         for name in needed:

@@ -23,7 +23,8 @@ def constraint(text: str) -> Constraint:
 def table(raw: bytes, file: str, parameters: Sequence[str], goal: Goal) -> list[Observation]:
     """A row with no value for the objective is a failed trial. Of rows that repeat a point, the first counts."""
     text = documents.decode(raw, "replace").lstrip()
-    delimiter = max(",;\t", key=text.count)
+    heading = next((line for line in text.splitlines() if parameters[0].lower() in line.lower()), text)
+    delimiter = max(",;\t", key=heading.count)
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
         rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if any(map(str.strip, row))]

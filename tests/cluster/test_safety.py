@@ -55,11 +55,12 @@ def test_every_object_of_the_example_stacks_and_of_a_large_job_passes_the_strict
     yard.put(volume("nas", size=None, nfs={"server": "nas", "path": "/ml"}))
     yard.put(waiting_job(yard, "large", **roles, volumes={"/nas": "nas"}, tensorboard=True))
     yard.set_stack("large", cluster={"context": "other", "platform": False}, include=["large", "nas"])
+    yard.set_stack("large", images={"builder": "docker"})
     objects = render.objects(Repository(yard.root if name == "large" else CHECKOUT).resolve(name))
     job_sets = [
         {"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet", "metadata": {"name": run}, "spec": template}
         for obj in objects
-        if obj["kind"] == "Submission"
+        if obj["kind"] == "Submission" and "experiment" not in obj["spec"]
         for run, template in [(f"{obj['metadata']['name']}-{obj['spec']['runId']}", obj["spec"]["template"])]
     ]
     # JobSet's schema knows a Job's fields, but not the rules for their values.

@@ -7,7 +7,7 @@ description: Turns sentences into vectors with all-MiniLM-L6-v2
 services:
   server:
     image: {build: docker}
-    cpu: 1
+    cpu: 500m
     memory: 512Mi
     ports: {http: 8080}
     ready: {path: /healthz}

@@ -1,6 +1,7 @@
 """Why a pod is not running, in words."""
 
 import dataclasses
+import re
 from collections.abc import Iterable
 
 from mlyard.spec import resources
@@ -13,6 +14,7 @@ _NODE_IS_COMING = ("TriggeredScaleUp", "Nominated")
 # A registry can hiccup, and a device plugin takes up to 10 s to show on its node.
 _PASSING_SECONDS = 20
 _LAST_LINES = 8
+_SCHEDULERS_ASIDES = re.compile(" (no new claims to deallocate|preemption:).*", re.DOTALL)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +55,7 @@ def trouble(pod: Object, events: Iterable[Object] = ()) -> Trouble | None:
     if unscheduled := resources.condition(pod, "PodScheduled", "False"):
         if any(reason in said for reason in _NODE_IS_COMING):
             return Trouble("waiting for a new node", float("inf"))
-        return Trouble(f"no node fits: {unscheduled.get('message', '').partition(' preemption:')[0]}", _PASSING_SECONDS)
+        return Trouble(f"no node fits: {_SCHEDULERS_ASIDES.sub('', unscheduled.get('message', ''))}", _PASSING_SECONDS)
     for container in status.get("initContainerStatuses", []) + status.get("containerStatuses", []):
         if found := _container_trouble(container, pod):
             return found

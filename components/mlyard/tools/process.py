@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from mlyard.errors import MlyardError
 
 _HEARTBEAT_SECONDS = 30
 _LINES_SHOWN = 25
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 _running: set[subprocess.Popen[str]] = set()
 
@@ -57,7 +59,7 @@ def interrupt_all() -> None:
 
 
 def last_lines(text: str, count: int = _LINES_SHOWN) -> str:
-    return "\n".join(f"  {line}" for line in text.strip().splitlines()[-count:])
+    return "\n".join(f"  {line}" for line in _COLOURS.sub("", text).strip().splitlines()[-count:])
 
 
 def say(message: str) -> None:

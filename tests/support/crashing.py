@@ -11,7 +11,7 @@ from mlyard import render
 from support.programs import starts
 from support.yard import eventually
 
-KINDS = "deployments,services,submissions,pvc,secrets,serviceaccounts,configmaps"
+KINDS = "deployments,services,submissions,pvc,secrets,serviceaccounts,configmaps,networkpolicies"
 
 
 def descendants(pid):

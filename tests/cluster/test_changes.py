@@ -14,7 +14,7 @@ def test_diff_and_preview_predict_what_up_does(yard):
     observing.check_predictions(yard, Editor(yard, random.Random(1)), rounds=3)
 
 
-def test_from_a_branch_through_staging_to_production_and_back(yard):
+def test_from_a_branch_through_staging_to_production_and_back(yard, tmp_path):
     def pod(stack):
         def only_one():
             pods = yard.get("pods", "-n", f"mlyard-{stack}", "-lmlyard.dev/name=site")
@@ -23,7 +23,10 @@ def test_from_a_branch_through_staging_to_production_and_back(yard):
         return eventually(only_one)
 
     def page(stack):
-        return yard.mlyard("shell", "site", "-s", stack, "--", "cat", "/page").stdout
+        shell = [*yard.mlyard_command, "shell", "site", "-s", stack, "--", "cat", "/page"]
+        text = yard.run("env", f"TMPDIR={tmp_path}", *shell).stdout
+        assert list(tmp_path.glob("mlyard-git-*")) == []
+        return text
 
     def release(text):
         # The random line makes a second build of the same context other bytes.

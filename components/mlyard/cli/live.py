@@ -176,6 +176,7 @@ def shell(
     from mlyard.cli import connection
     from mlyard.cluster import kubectl, targets
     from mlyard.cluster import status as states
+    from mlyard.repo import git
 
     api, deployed = connection.open_stack(stack)
     running = [pod for pod in targets.pods_of(api, deployed, target) if pod["status"]["phase"] == "Running"]
@@ -183,6 +184,7 @@ def shell(
         [row] = states.rows(api, deployed, [target.partition("/")[0]])
         raise MlyardError(f"{target} has no running pod. It is {row.state}: {row.detail}")
     words = kubectl.exec_command(deployed, running[0], command or ())
+    git.discard_exports()
     os.execv(words[0], words)
 
 

@@ -28,6 +28,12 @@ def short(commit: str) -> str:
     return commit[:10]
 
 
+def discard_exports() -> None:
+    """For a process that is about to become another program, and so never ends as itself."""
+    while _exports:
+        _exports.pop().cleanup()
+
+
 class History:
     def __init__(self, root: Path) -> None:
         """`root` is the project's folder, which may be anywhere in a Git work tree."""

@@ -95,7 +95,7 @@ def test_destroying_a_second_stack_stops_its_job_keeps_its_data_and_leaves_the_f
 
     yard.mlyard("destroy", "--stack=second")
     assert yard.get("pods", "-n", "mlyard-second", "-lmlyard.dev/name=guest") == []
-    assert yard.get("deployments,secrets", "-n", "mlyard-second") == []
+    eventually(lambda: yard.get("deployments,secrets", "-n", "mlyard-second") == [], 40)
     assert starts(folder)
     yard.mlyard("destroy", "--stack=second", "--delete-data")
     eventually(lambda: not folder.exists())

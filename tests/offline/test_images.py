@@ -110,5 +110,5 @@ def test_the_controller_image_has_every_module_that_it_imports_at_the_tested_ver
             assert f"{path}.py" in files or all(
                 f"{path}/{each.split()[0]}.py" in files for each in names.split(", ")
             ), name
-    locked = (CHECKOUT / "requirements.lock").read_text().splitlines()
+    locked = (CHECKOUT / "requirements.lock").read_text().split()
     assert set(files["requirements.txt"].read_text().splitlines()) <= set(locked)

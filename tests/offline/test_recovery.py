@@ -8,6 +8,7 @@ import pytest
 from mlyard import render
 from mlyard.infra import locks, recovery
 from mlyard.infra.change import Change
+from mlyard.infra.state import State
 from support.deployed import applied, cluster, state_of
 from support.files import app, job, volume
 
@@ -34,6 +35,14 @@ def test_the_sweep_takes_only_unrecorded_objects_of_this_stack_and_spares_data(r
     said = list(recovery.sweep(api, change(repo, api, state)))
     assert {name for _, _, name in before - set(api.objects)} == {"lost-server", "train"}
     assert [each for each in said if each.startswith("Kept PersistentVolumeClaim data")]
+
+
+def test_a_role_that_only_aggregation_wrote_is_cleared_for_helm_and_anyone_elses_stays(repo):
+    api, aggregation = cluster(repo), {"manager": "clusterrole-aggregation-controller"}
+    for name, writers in {"admin": [aggregation], "user": [aggregation, {"manager": "kubectl"}]}.items():
+        api.create({"kind": "ClusterRole", "metadata": {"name": f"kueue-batch-{name}-role", "managedFields": writers}})
+    list(recovery.sweep(api, change(repo, api, State())))
+    assert [name for _, _, name in api.objects if name.startswith("kueue-")] == ["kueue-batch-user-role"]
 
 
 def test_the_state_is_wrong_about_what_an_unrecorded_update_edited_or_deleted(repo):

@@ -12,6 +12,7 @@ from mlyard.spec import resources
 from mlyard.spec.resources import Object
 
 _HOLD_DATA = (CLAIM, "Namespace", "CustomResourceDefinition")
+_AGGREGATED_ROLES = ("kueue-batch-admin-role", "kueue-batch-user-role")
 
 
 def misrecorded(change: Change) -> list[str]:
@@ -45,6 +46,8 @@ def sweep(api: Api, change: Change) -> Iterator[str]:
         else:
             api.delete(obj, propagationPolicy="Foreground", preconditions={"uid": obj["metadata"]["uid"]})
             yield f"Deleted {kind} {name}, which an interrupted update left."
+    if change.stack.settings.cluster.platform and "kueue" not in change.state.releases:
+        remove_revived_roles(api)
     # Helm refuses a name that has a revision. Without one, its install adopts the objects that are there.
     for name in addons.NAMES if change.stack.settings.cluster.platform else ():
         for revision in _revisions(change, name):
@@ -52,6 +55,14 @@ def sweep(api: Api, change: Change) -> Iterator[str]:
             if is_cut_off or name not in change.state.releases:
                 api.delete(revision)
                 yield f"Cleared revision {_number(revision)} of the Helm release {name}, which was cut off."
+
+
+def remove_revived_roles(api: Api) -> None:
+    """Kubernetes can write an aggregated role anew just after Helm deletes it, and Helm then refuses to install."""
+    for role in filter(None, (api.get("ClusterRole", name) for name in _AGGREGATED_ROLES)):
+        writers = {entry["manager"] for entry in role["metadata"].get("managedFields", ())}
+        if writers == {"clusterrole-aggregation-controller"}:
+            api.delete(role, preconditions={"uid": role["metadata"]["uid"]})
 
 
 def _revisions(change: Change, release: str) -> list[Object]:

@@ -75,6 +75,8 @@ def destroy(api: Api, engine: Engine, stack: Stack, *, delete_data: bool) -> Non
 
     _in_turn(engine, attempt, None)
     commits.forget(api, stack)
+    if stack.settings.cluster.platform:
+        recovery.remove_revived_roles(api)
 
 
 def drift(api: Api, engine: Engine, *, repair: bool) -> list[Drift]:

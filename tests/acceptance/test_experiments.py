@@ -1,12 +1,12 @@
 """The example experiment on the real embedder, and Morphling's own file."""
 
 import datetime
-import json
 import shutil
 
 import pytest
 import yaml
 
+from mlyard.spec import resources
 from support import CHECKOUT
 from support.programs import MORPHLING_CLIENT, SLOW_SERVER
 from support.yard import temporary_yard
@@ -14,19 +14,19 @@ from support.yard import temporary_yard
 MOBILENET = CHECKOUT.parent / "shared/corpus/experiments/upstream/experiment-mobilenet-grid.yaml"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def yard():
     with temporary_yard() as made:
-        made.mlyard("init", "--examples")
-        shutil.rmtree(made.root / "apps/mnist")
-        made.mlyard("up")
         yield made
 
 
 def test_the_embedder_is_tuned_and_the_winner_rolls_out_without_a_new_experiment(yard):
+    yard.mlyard("init", "--examples")
+    shutil.rmtree(yard.root / "apps/mnist")
+    yard.mlyard("up")
     yard.mlyard("wait", "embedder-cost", "--timeout=900")
     found = yard.results("embedder-cost")
-    print(yard.mlyard("experiment", "results", "embedder-cost").stdout, json.dumps(found))
+    print(yard.mlyard("experiment", "results", "embedder-cost").stdout)
     starved = [each for each in found["trials"] if each["parameters"]["memory"] == "64Mi"]
     assert starved
     for trial in starved:
@@ -37,10 +37,8 @@ def test_the_embedder_is_tuned_and_the_winner_rolls_out_without_a_new_experiment
     yard.mlyard("experiment", "report", "embedder-cost")
     yard.mlyard("experiment", "adopt", "embedder-cost")
     yard.mlyard("up")
-    winner, [pod] = (
-        found["winner"]["parameters"],
-        yard.get("pods", "-lmlyard.dev/name=embedder", "--field-selector=status.phase=Running")[-1:],
-    )
+    winner = found["winner"]["parameters"]
+    [pod] = [pod for pod in yard.get("pods", "-lmlyard.dev/name=embedder") if not resources.is_leaving(pod)]
     assert pod["spec"]["containers"][0]["resources"]["limits"] == {key: winner[key] for key in ("cpu", "memory")}
     assert yard.ask("embedder", "/healthz")["batchSize"] == int(winner["env.BATCH_SIZE"])
     assert (yard.results("embedder-cost"), len(yard.runs("embedder-cost"))) == (found, 1)
@@ -48,6 +46,8 @@ def test_the_embedder_is_tuned_and_the_winner_rolls_out_without_a_new_experiment
 
 @pytest.mark.skipif(not MOBILENET.exists(), reason="Morphling's example is not in this repository")
 def test_morphlings_mobilenet_grid_runs_with_other_images_commands_and_sizes(yard):
+    yard.mlyard("init")
+    yard.mlyard("up")
     document = yaml.safe_load(MOBILENET.read_text())
     spec = document["spec"]
     [server], [client] = (

@@ -84,6 +84,12 @@ def test_a_controller_killed_after_any_write_loses_and_doubles_no_trial(repo, de
     assert [("out of memory" in each["notes"][0], each["output"]) for each in failed] == [(True, "<loading>")] * 2
 
 
+def test_the_verdict_compares_with_the_baseline_or_says_why_it_cannot(repo, deploy):
+    assert "+44% on the baseline's 2222" in tables.verdict(finish(deploy(), repo))
+    assert "The baseline failed or missed" not in tables.verdict(finish(deploy(baseline=False), repo))
+    assert "The baseline failed or missed" in tables.verdict(finish(deploy(constraints={"qps": ">= 120"}), repo))
+
+
 def test_a_lucky_first_measurement_does_not_win(repo, deploy):
     luck = [{"qps": 999, "p99": 9, "errors": 0}]
 

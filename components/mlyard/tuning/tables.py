@@ -50,6 +50,8 @@ def verdict(results: Object) -> str:
         return f"{said}. That is the baseline.{simulated}"
     if baseline and baseline["value"]:
         said += f", {winner['value'] / baseline['value'] - 1:+.0%} on the baseline's {_number(baseline['value'])}"
+    if baseline is None and any(trial["purpose"] == "baseline" for trial in results["trials"]):
+        said += ". The baseline failed or missed a constraint, so there is nothing to compare with"
     return f"{said}.{simulated}"
 
 

@@ -1,7 +1,6 @@
 """Many kills and many random edits, on a sandbox of their own."""
 
 import random
-import time
 
 import pytest
 
@@ -34,12 +33,12 @@ def test_a_first_up_that_is_killed_while_helm_installs_converges(yard):
 
 
 def test_twenty_kills_at_random_moments_converge(yard):
-    chance = random.Random(4)
+    chance, api = random.Random(4), Api("mlyard-sandbox", str(yard.sandbox.kubeconfig))
     editor = Editor(yard, chance, jobs=("k1", "k2"), volumes=())
     (kept := eventually(lambda: yard.mlyard("wait", "data") and yard.volume_folder("data")) / "kept").write_text("mine")
     editor.edit_some()
     yard.mlyard("up")
-    bulk, kills, seconds = [], 0, 6.0
+    bulk, kills, mended = [], 0, 0
     for attempt in range(3 * KILLS):
         # Every other round changes enough objects to run without checkpoints.
         if attempt % 2:
@@ -49,19 +48,17 @@ def test_twenty_kills_at_random_moments_converge(yard):
             yard.put(*(app(name, replicas=0, ports={"http": 80}) for name in bulk))
         editor.edit_some()
         yard.put(app("fleeting", replicas=0, ports={"http": 80}))
-        moment, victims, started = (
-            chance.uniform(0.5, seconds),
-            chance.choice(["all", "all", "engine"]),
-            time.monotonic(),
-        )
-        was_killed = crashing.kill_up(yard, crashing.after(moment), victims=victims)
-        if not was_killed:
-            seconds = time.monotonic() - started
-        kills += was_killed
+        # Start-up takes most of the time, so most kills are timed from the first write, whatever the machine's speed.
+        is_writing, victims = chance.random() < 0.75, chance.choice(["all", "all", "engine"])
+        seconds = chance.uniform(0, 1 if is_writing else 6)
+        start = crashing.a_deployment_changes(api) if is_writing else lambda: True
+        kills += crashing.kill_up(yard, crashing.after(seconds, start), victims=victims)
         yard.remove("fleeting")
         editor.edit_some(share=0.3)
         said = yard.mlyard(chance.choice(["up", "recover"])).text
-        print(f"{victims} at {moment:.1f} s:", [word for word in ("Removing", "Refreshing", "Deleted") if word in said])
+        steps = [word for word in ("Removing", "Refreshing", "Deleted") if word in said]
+        print(f"{victims}, {seconds:.1f} s after the {'first write' if is_writing else 'start'}:", steps)
+        mended += "Refreshing" in steps or "Deleted" in steps
         crashing.check_converged(yard)
         for name in editor.specs.keys() & {"k1", "k2"}:
             folder = kept.parent / "runs" / name / yard.resolve().specs[name].run_id
@@ -70,6 +67,7 @@ def test_twenty_kills_at_random_moments_converge(yard):
         if kills == KILLS:
             break
     assert (kills, kept.read_text()) == (KILLS, "mine")
+    assert mended >= KILLS / 4
     for name in [*bulk, *editor.specs]:
         yard.remove(name)
 

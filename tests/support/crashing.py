@@ -44,9 +44,25 @@ def kill_up(yard, moment, *options, victims="all"):
     return up.returncode != 0
 
 
-def after(seconds):
-    deadline = time.monotonic() + seconds
-    return lambda: time.monotonic() > deadline
+def after(seconds, start):
+    """Return a moment that is due so long after `start()` is first true."""
+    started = None
+
+    def is_due():
+        nonlocal started
+        started = started or (start() and time.monotonic())
+        return started and time.monotonic() > started + seconds
+
+    return is_due
+
+
+def a_deployment_changes(api):
+    def generations():
+        found = api.list("Deployment", "mlyard-local", metadata_only=True)
+        return {(each["metadata"]["uid"], each["metadata"]["generation"]) for each in found}
+
+    before = generations()
+    return lambda: not generations() <= before
 
 
 def check_converged(yard):

@@ -4,7 +4,6 @@ import random
 
 import pytest
 
-from mlyard.cluster.api import Api
 from support import crashing, observing
 from support.files import app, pool, volume
 from support.programs import starts
@@ -21,7 +20,7 @@ def yard():
         made.mlyard("init")
         made.put(pool(), volume())
         made.mlyard("sandbox", "start")
-        api = Api("mlyard-sandbox", str(made.sandbox.kubeconfig))
+        api = made.api()
         assert crashing.kill_up(made, lambda: api.list("Secret", "mlyard-system", {"status": "pending-install"}))
         made.recovery = made.mlyard("up").text
         yield made
@@ -33,7 +32,7 @@ def test_a_first_up_that_is_killed_while_helm_installs_converges(yard):
 
 
 def test_twenty_kills_at_random_moments_converge(yard):
-    chance, api = random.Random(4), Api("mlyard-sandbox", str(yard.sandbox.kubeconfig))
+    chance, api = random.Random(4), yard.api()
     editor = Editor(yard, chance, jobs=("k1", "k2"), volumes=())
     (kept := eventually(lambda: yard.mlyard("wait", "data") and yard.volume_folder("data")) / "kept").write_text("mine")
     editor.edit_some()

@@ -1,7 +1,6 @@
 import json
 import socket
 
-from mlyard.cluster.api import Api
 from support import crashing
 from support.files import app
 from support.programs import run_folder, starts, waiting_job
@@ -11,7 +10,7 @@ MANY = [f"idle-{number}" for number in range(25)]
 
 
 def has(yard, kind, name):
-    api = Api("mlyard-sandbox", str(yard.sandbox.kubeconfig))
+    api = yard.api()
     return lambda: api.get(kind, name, "mlyard-local")
 
 

@@ -6,7 +6,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-from mlyard.cluster.api import Api
 from mlyard.tools.sources import Conda
 from mlyard.tools.tool import Tool
 from support import CHECKOUT, crashing, github, s3
@@ -63,7 +62,7 @@ def test_preview_deploy_drift_and_recover_as_the_workflows_run_them(yard, tmp_pa
         origin.put(*(app(f"idle-{number}", replicas=0) for number in range(25)))
         origin.commit()
         origin.env = env | secrets | {"PULUMI_BACKEND_URL": backend, "KUBECONFIG": str(yard.sandbox.kubeconfig)}
-        api = Api("mlyard-sandbox", str(yard.sandbox.kubeconfig))
+        api = yard.api()
         assert crashing.kill_up(origin, lambda: api.get("Deployment", "idle-0-server", "mlyard-rack"), "--stack=rack")
         origin.git("revert", "--no-edit", "HEAD")
         assert "Removing the lock" in job("deploy", "up-rack", command="recover")

@@ -11,6 +11,7 @@ import time
 import urllib.request
 from pathlib import Path
 
+from mlyard.cluster.api import Api
 from mlyard.sandbox import lifecycle
 from mlyard.sandbox.layout import Sandbox
 from support.files import Files
@@ -56,6 +57,9 @@ class Yard(Files):
 
         flags = [f"--kubeconfig={self.sandbox.kubeconfig}", f"--cache-dir={self.root.parent}/kube-cache"]
         return self.run(catalog.KUBECTL.program, *flags, "--namespace=mlyard-local", *arguments, **options)
+
+    def api(self):
+        return Api("mlyard-sandbox", str(self.sandbox.kubeconfig))
 
     def get(self, kind, *arguments):
         found = json.loads(self.kubectl("get", kind, *arguments, "--output=json").stdout)

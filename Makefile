@@ -18,9 +18,10 @@ check: .venv/.installed  ## Lint, types and layers
 	$(BIN)/lint-imports --no-cache
 
 test-cluster: .venv/.installed  ## The real engine on a sandbox of the tests' own; needs root
-	$(BIN)/pytest tests/cluster --verbose --durations=10
+	$(BIN)/pytest tests/cluster -m "not long" --verbose --durations=10
 
 acceptance: .venv/.installed  ## The long tests: the examples, the installed package, someone else's cluster, training, 20 kills
+	$(BIN)/pytest tests/cluster -m long --verbose --durations=10
 	$(BIN)/pytest tests/acceptance --verbose --durations=10
 
 benchmark: .venv/.installed  ## The figures in docs/benchmarks.md

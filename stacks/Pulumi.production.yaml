@@ -32,6 +32,9 @@ config:
       workers: {replicas: 4, cpu: 4, memory: 16Gi, pool: t4}
       serviceAccount: trainer
       env: {HF_TOKEN: {secret: hub-token}}
+    mnist-spark:
+      image: {args: {TENSORFLOW: "tensorflow[and-cuda]==2.22.0"}}
+      executors: {replicas: 4, cpu: 1, memoryOverhead: 8g, pool: t4}
     embedder:
       services:
         server: {replicas: 3, cpu: 2, env: {THREADS: 2}}

@@ -21,3 +21,6 @@ config:
     mnist:
       image: {args: {TENSORFLOW: "tensorflow[and-cuda]==2.22.0"}}
       workers: {cpu: 2, memory: 8Gi}
+    mnist-spark:
+      image: {args: {TENSORFLOW: "tensorflow[and-cuda]==2.22.0"}}
+      executors: {cpu: 1, memoryOverhead: 8g}

@@ -1,7 +1,6 @@
 """The example experiment on the real embedder, and Morphling's own file."""
 
 import datetime
-import shutil
 
 import pytest
 import yaml
@@ -22,7 +21,7 @@ def yard():
 
 def test_the_embedder_is_tuned_and_the_winner_rolls_out_without_a_new_experiment(yard):
     yard.mlyard("init", "--examples")
-    shutil.rmtree(yard.root / "apps/mnist")
+    yard.set_stack(include=["gpu", "embedder*"])
     yard.mlyard("up")
     yard.mlyard("wait", "embedder-cost", "--timeout=900")
     found = yard.results("embedder-cost")

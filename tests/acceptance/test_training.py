@@ -34,8 +34,7 @@ dist.barrier()
 def yard():
     with temporary_yard() as made:
         made.mlyard("init", "--examples")
-        made.remove("embedder")
-        (made.root / "experiments/embedder-cost.yaml").unlink()
+        made.set_stack(include=["gpu", "datasets", "mnist"])
         made.mlyard("set", "mnist", "workers.replicas=3", "args=[--epochs, 12]")
         made.mlyard("up")
         yield made
@@ -81,6 +80,7 @@ def test_pytorch_workers_all_reduce_and_tensorboard_shows_it(yard):
     yard.write("apps/torch/docker/Dockerfile", WITH_TORCH)
     yard.write("apps/torch/train.py", ALL_REDUCE)
     fields = {"image": {"build": "docker"}, "volumes": {"/data": "datasets"}, "tensorboard": True}
+    yard.set_stack(include=["gpu", "datasets", "mnist", "torch"])
     yard.put(job("torch", "Job", framework="pytorch", workers={"replicas": 2}, **fields))
     yard.mlyard("up")
     yard.mlyard("wait", "torch")

@@ -2,6 +2,8 @@ import json
 import random
 import re
 
+import pytest
+
 from mlyard.spec import images
 from support import observing
 from support.files import app
@@ -10,10 +12,12 @@ from support.random_edits import Editor
 from support.yard import eventually
 
 
+@pytest.mark.long
 def test_diff_and_preview_predict_what_up_does(yard):
     observing.check_predictions(yard, Editor(yard, random.Random(1)), rounds=3)
 
 
+@pytest.mark.long
 def test_from_a_branch_through_staging_to_production_and_back(yard, tmp_path):
     def pod(stack):
         def only_one():

@@ -1,6 +1,8 @@
 import json
 import socket
 
+import pytest
+
 from support import crashing
 from support.files import app
 from support.programs import run_folder, starts, waiting_job
@@ -33,6 +35,7 @@ def test_a_kill_without_checkpoints_is_followed_by_a_removal_and_a_revert(yard):
     crashing.check_no_run_started_twice(yard, ["steady"])
 
 
+@pytest.mark.long
 def test_a_lock_from_another_machine_takes_recover_and_so_does_a_half_installed_release(yard):
     lock = {
         "pid": 1,

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from mlyard.tools.sources import Conda
 from mlyard.tools.tool import Tool
 from support import CHECKOUT, crashing, github, s3
@@ -24,6 +26,7 @@ def test_actionlint_finds_nothing(tmp_path):
         assert (len(files), done.returncode) == (3, 0), done.stdout
 
 
+@pytest.mark.long
 def test_preview_deploy_drift_and_recover_as_the_workflows_run_them(yard, tmp_path):
     origin, folders = Yard(tmp_path), (tmp_path / f"job-{number}" for number in itertools.count())
     origin.init()

@@ -68,6 +68,7 @@ def end(yard, name):
     (run_folder(yard, name) / "end").touch()
 
 
+@pytest.mark.long
 def test_sharing_changes_what_one_pool_advertises_and_a_pool_grows_and_shrinks(yard):
     sliced = {
         "gpu": {"model": "A100", "perNode": 1},
@@ -128,6 +129,7 @@ def test_jobs_run_whole_in_order_of_priority_beside_a_server_that_still_rolls_ou
     assert gpus(yard)["free"] == 4
 
 
+@pytest.mark.long
 def test_a_team_gets_its_lent_gpus_back_and_priority_preempts_where_allowed(yard):
     def team_job(name, team, count, **fields):
         return waiting_job(yard, name, team=team, retries=0, workers={"gpus": count, "pool": "t4"}, **fields)

@@ -1,6 +1,8 @@
 import os
 import signal
 
+import pytest
+
 from support import host
 from support.files import pool
 from support.programs import file_server, run_folder, starts, waiting_job
@@ -29,6 +31,7 @@ def test_gpus_come_back_after_a_kubelet_restart_without_the_plugin_restarting(ya
     assert yard.mlyard("shell", "web", "--", "printenv", "NVIDIA_VISIBLE_DEVICES").stdout.count("GPU-simulated") == 2
 
 
+@pytest.mark.long
 def test_a_new_pool_adds_a_node_and_stop_then_start_keeps_volumes_and_runs(yard):
     done, going = waiting_job(yard, "done"), waiting_job(yard, "going", retries=0, workers={"gpus": 1, "pool": "l4"})
     yard.put(done, going, pool("l4", nodes={"selector": {"example.com/card": "l4"}, "count": 1}))

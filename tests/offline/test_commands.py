@@ -10,6 +10,7 @@ from mlyard.errors import MlyardError
 from mlyard.repo import Repository
 from mlyard.sandbox import lifecycle, preflight
 from mlyard.sandbox.layout import Sandbox
+from support import CHECKOUT
 from support.files import app, pool, volume
 
 
@@ -23,7 +24,7 @@ def test_init_adds_the_examples_and_overwrites_nothing(mlyard, repo):
     repo.write("__main__.py", "import mlyard")
     mine = repo.write("apps/mnist/train.py", "mine = True")
     mlyard("init", "--examples", cwd=repo.root)
-    assert repo.resolve().specs.keys() == {"mnist", "embedder", "embedder-cost", "datasets", "v100", "t4"}
+    assert repo.resolve().specs.keys() == Repository(CHECKOUT).resolve("local").specs.keys() > {"mnist", "t4"}
     assert mine.read_text() == "mine = True"
 
 

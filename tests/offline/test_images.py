@@ -105,10 +105,10 @@ def test_only_public_images_with_no_replacement_go_to_the_mirror(repo):
 def test_the_controller_image_has_every_module_that_it_imports_at_the_tested_versions():
     files = rendered.controller_context().files
     for name, file in files.items():
-        for package, names in re.findall(r"^from (mlyard[\w.]*) import (.*)", file.read_text(), re.MULTILINE):
+        for package, names in re.findall(r"^from (mlyard[\w.]*) import (\([^)]*|.*)", file.read_text(), re.MULTILINE):
             path = package.replace(".", "/")
             assert f"{path}.py" in files or all(
-                f"{path}/{each.split()[0]}.py" in files for each in names.split(", ")
+                f"{path}/{each}.py" in files for each in re.findall(r"(?<!as )\b(?!as\b)\w+", names)
             ), name
     locked = (CHECKOUT / "requirements.lock").read_text().split()
     assert set(files["requirements.txt"].read_text().splitlines()) <= set(locked)

@@ -26,6 +26,10 @@ def job(name="train", kind="TensorFlowJob", **fields):
     return document(kind, name, **{"image": "python:3.11-slim-bookworm", "program": "train.py", **fields})
 
 
+def spark_job(name="train", **fields):
+    return job(name, "SparkJob", **{"volumes": {"/data": "data"}} | fields)
+
+
 def experiment(name="tune", **fields):
     defaults = {"target": "web/server", "parameters": {"cpu": ["500m", 1]}, "load": {"http": {}}}
     return document("ServingExperiment", name, **defaults | fields)

@@ -86,17 +86,23 @@ class Yard(Files):
     def volume_folder(self, name, namespace="mlyard-local"):
         return self.sandbox.folder / "volumes" / self.get("pvc", name, "-n", namespace)["spec"]["volumeName"]
 
-    def ask(self, target, path="/", body=None):
-        """Send a request through `mlyard open`."""
-        command = [*self.mlyard_command, "open", target]
+    @contextlib.contextmanager
+    def opened(self, *arguments):
+        """Yield the URL that `mlyard open`, or another command that serves, prints."""
+        command = [*self.mlyard_command, *arguments]
         with subprocess.Popen(command, cwd=self.root, env=self.env, stdout=subprocess.PIPE, text=True) as forward:
             try:
                 url = forward.stdout.readline().strip()
                 assert url.startswith("http://127.0.0.1:")
-                with urllib.request.urlopen(url + path, body and json.dumps(body).encode(), timeout=30) as answer:
-                    return json.load(answer)
+                yield url
             finally:
                 forward.terminate()
+
+    def ask(self, target, path="/", body=None):
+        """Send a request through `mlyard open`."""
+        data = body and json.dumps(body).encode()
+        with self.opened("open", target) as url, urllib.request.urlopen(url + path, data, timeout=30) as answer:
+            return json.load(answer)
 
 
 @contextlib.contextmanager

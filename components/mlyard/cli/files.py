@@ -29,7 +29,7 @@ def init(
 
 
 def new(
-    kind: Annotated[str, typer.Argument(help="app, job, tfjob, experiment, volume or pool.")],
+    kind: Annotated[str, typer.Argument(help="app, job, tfjob, spark, experiment, volume or pool.")],
     name: Annotated[str, typer.Argument(help="The spec's name.")],
 ) -> None:
     """Write a spec that works as it is, to edit from there."""
@@ -92,7 +92,7 @@ def render(
 
 
 def import_file(
-    file: Annotated[Path, typer.Argument(help="A Kubeflow TFJob, or a Morphling ProfilingExperiment.")],
+    file: Annotated[Path, typer.Argument(help="A TFJob, a Morphling experiment, or a spark-submit script.")],
     output: Annotated[str, typer.Option("--format", help="yaml or json.")] = "yaml",
 ) -> None:
     """Print another tool's file as mlyard specs, and say on standard error what does not carry over."""

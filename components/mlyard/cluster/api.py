@@ -32,7 +32,7 @@ _API_VERSIONS = {
         "apiextensions.k8s.io/v1": "CustomResourceDefinition",
         "networking.k8s.io/v1": "Ingress NetworkPolicy",
         "authentication.k8s.io/v1": "SelfSubjectReview",
-        "rbac.authorization.k8s.io/v1": "ClusterRole ClusterRoleBinding",
+        "rbac.authorization.k8s.io/v1": "ClusterRole ClusterRoleBinding Role RoleBinding",
         "storage.k8s.io/v1": "StorageClass",
         "node.k8s.io/v1": "RuntimeClass",
         "karpenter.sh/v1": "NodePool",

@@ -14,6 +14,7 @@ _NODE_IS_COMING = ("TriggeredScaleUp", "Nominated")
 # A registry can hiccup, and a device plugin takes up to 10 s to show on its node.
 _PASSING_SECONDS = 20
 _LAST_LINES = 8
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _SCHEDULERS_ASIDES = re.compile(" (no new claims to deallocate|preemption:).*", re.DOTALL)
 
 
@@ -37,11 +38,22 @@ def has_ended(pod: Object) -> bool:
     return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
 
 
+def role(pod: Object) -> str | None:
+    """Return its service in an app, or its role in a job."""
+    labels = resources.labels_of(pod)
+    return labels.get(resources.SERVICE) or labels.get(resources.TASK_ROLE)
+
+
+def index(pod: Object) -> int:
+    labels = resources.labels_of(pod)
+    return int(labels.get(resources.EXECUTOR_ID) or labels.get(resources.TASK_INDEX) or 0)
+
+
 def short_name(pod: Object) -> str:
     """Return `worker-1` for a job's pod, and `server-x7k2p` for an app's."""
     labels = resources.labels_of(pod)
-    if role := labels.get(resources.TASK_ROLE):
-        return f"{role}-{labels.get(resources.TASK_INDEX, 0)}"
+    if resources.TASK_ROLE in labels:
+        return f"{role(pod)}-{index(pod)}"
     name = str(pod["metadata"]["name"])
     return f"{labels[resources.SERVICE]}-{name[-5:]}" if resources.SERVICE in labels else name
 
@@ -82,9 +94,12 @@ def _container_trouble(container: Object, pod: Object) -> Trouble | None:
         return None
     # One crash can be a race with another service. A third is a loop.
     patience = 0 if container.get("restartCount", 0) >= 2 else float("inf")
+    output = _COLOURS.sub("", ended.get("message", ""))
     if ended.get("reason") == "OOMKilled":
         limits = (each.get("resources", {}).get("limits", {}) for each in pod["spec"]["containers"])
         limit = next((each["memory"] for each in limits if "memory" in each), "the node's memory")
-        return Trouble(f"out of memory: it needs more than {limit}; raise `memory`", patience, ended.get("message", ""))
+        # A JVM that outgrows its heap says so itself, so what the kernel kills for lies outside it.
+        field = "memoryOverhead" if resources.labels_of(pod).get(resources.KIND) == "SparkJob" else "memory"
+        return Trouble(f"out of memory: it needs more than {limit}; raise `{field}`", patience, output)
     prefix = "crash loop: " if restarts_itself else ""
-    return Trouble(f"{prefix}exits with code {ended['exitCode']}", patience, ended.get("message", ""))
+    return Trouble(f"{prefix}exits with code {ended['exitCode']}", patience, output)

@@ -165,11 +165,17 @@ class _Reader:
             facts.append("best" in found and f"best {found['objective']} {found['best']['value']}")
         elif phase is Phase.RUNNING:
             roles = submission["spec"]["template"]["replicatedJobs"]
-            wanted = sum(role["template"]["spec"]["parallelism"] for role in roles)
-            running = sum(pod["status"]["phase"] in ("Running", "Succeeded") for pod in tasks)
-            facts.append(f"{running}/{wanted} {'workers' if len(roles) == 1 else 'tasks'}")
+            running = [pods.role(pod) for pod in tasks if pod["status"]["phase"] in ("Running", "Succeeded")]
+            if gang := submission["spec"].get("gang"):
+                counts = [(each, running.count(each["role"])) for each in gang]
+                facts += [f"{each['role']} {count}/{each.get('most', each['pods'])}" for each, count in counts]
+                is_whole = all(count >= each.get("least", each["pods"]) for each, count in counts)
+            else:
+                wanted = sum(role["template"]["spec"]["parallelism"] for role in roles)
+                facts.append(f"{len(running)}/{wanted} {'workers' if len(roles) == 1 else 'tasks'}")
+                is_whole = len(running) >= wanted
             facts.append(failure and f"last failure: {failure['task']}: {failure['cause']}")
-            state = state if running >= wanted else STARTING
+            state = state if is_whole else STARTING
             trouble = self._here.worst_trouble(pod for pod in tasks if not pods.has_ended(pod))
         row = _row(submission, state, ", ".join(filter(None, facts)), trouble)
         return dataclasses.replace(row, output=failure["output"]) if failure and phase is Phase.FAILED else row

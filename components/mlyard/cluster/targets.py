@@ -48,8 +48,7 @@ def port_of(api: Api, stack: Stack, target: str, port_name: str | None) -> tuple
 
 
 def _parts(pod: Object) -> set[str]:
-    labels = resources.labels_of(pod)
-    return {pods.short_name(pod), *(labels[key] for key in (resources.SERVICE, resources.TASK_ROLE) if key in labels)}
+    return {pods.short_name(pod), *filter(None, [pods.role(pod)])}
 
 
 def _is_beside_a_job(pod: Object) -> bool:

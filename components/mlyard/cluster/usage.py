@@ -87,11 +87,16 @@ class Usage:
         return [each for each in self._api.list("Workload") if resources.POOL in resources.labels_of(each)]
 
     @functools.cached_property
+    def placed(self) -> list[Object]:
+        """The pods that take up room on a node."""
+        alive = self._api.list("Pod", fields="status.phase!=Succeeded,status.phase!=Failed")
+        return [pod for pod in alive if pod["spec"].get("nodeName")]
+
+    @functools.cached_property
     def holds(self) -> list[Hold]:
         return [
             Hold(pod, pod["spec"]["nodeName"], resource, count)
-            for pod in self._api.list("Pod", fields="status.phase!=Succeeded,status.phase!=Failed")
-            if pod["spec"].get("nodeName")
+            for pod in self.placed
             for resource, count in gpus_of(pod["spec"]).items()
         ]
 
@@ -136,9 +141,9 @@ class Usage:
         A server counts with all its replicas, so that no job takes the GPU that one gives up while it rolls out.
         """
         held = collections.Counter[tuple[str, str]]()
-        queued = {self._run_of(each) for each in self.workloads if is_admitted(each) and pool_name(each) == pool}
+        queued = {resources.run_of(each) for each in self.workloads if is_admitted(each) and pool_name(each) == pool}
         for hold in self.held(pool, resource):
-            held[hold.holder] += hold.gpus * (self._run_of(hold.pod) not in queued)
+            held[hold.holder] += hold.gpus * (resources.run_of(hold.pod) not in queued)
         return max(self.total(pool, resource) - (held | self.reserved(pool, resource)).total(), 0)
 
     def reserved(self, pool: str, resource: str) -> collections.Counter[tuple[str, str]]:
@@ -166,10 +171,6 @@ class Usage:
         for name, node in self.nodes.items():
             grouped[self.pool_of(node)].append(name)
         return grouped
-
-    @staticmethod
-    def _run_of(obj: Object) -> tuple[str, str | None]:
-        return obj["metadata"]["namespace"], resources.labels_of(obj).get(resources.RUN_ID)
 
 
 def pool_name(workload: Object) -> str:

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import dataclasses
 
 from mlyard.cluster import logs, pods
 from mlyard.cluster.api import Api, ApiError
@@ -20,14 +21,21 @@ _saved = collections.deque[tuple[object, bool]](maxlen=2000)
 
 def first_failure(its_pods: list[Object]) -> Object | None:
     """Pods that are stopped because of the failure are on their way out, and so are passed over."""
-    failed = [pod for pod in its_pods if _has_failed(pod)]
+    failed = [pod for pod in its_pods if _has_failed(pod) and not _is_executor(pod)]
     if not failed:
         return None
     # A worker among parameter servers is replaced, so only its last failure can have ended the run.
-    rejoining = [pod for pod in failed if _role(pod) == "worker" and any(_role(each) == "ps" for each in its_pods)]
+    rejoining = [
+        pod for pod in failed if pods.role(pod) == "worker" and any(pods.role(each) == "ps" for each in its_pods)
+    ]
     others = [pod for pod in failed if pod not in rejoining]
     pod = min(others, key=_when_and_how) if others else max(rejoining, key=_when_and_how)
     trouble = pods.trouble(pod) or pods.Trouble("failed", 0)
+    # Spark replaces executors, so only the driver's end is a failure. But theirs may be what led to it.
+    for executor in filter(_is_executor, its_pods):
+        if (its := pods.trouble(executor)) and its.cause.startswith("out of memory"):
+            cause = f"{trouble.cause}, after {pods.short_name(executor)} ran {its.cause}"
+            return failure(pod, dataclasses.replace(trouble, cause=cause))
     return failure(pod, trouble)
 
 
@@ -40,10 +48,10 @@ def save_logs(api: Api, run: Object, its_pods: list[Object], *, all_will_go: boo
     """Save the ends of the logs of pods that have ended or are about to."""
     due = [
         pod
-        for pod in sorted(its_pods, key=lambda pod: (not _has_failed(pod), _index(pod)))
+        for pod in sorted(its_pods, key=lambda pod: (not _has_failed(pod), _place(pod)))
         if logs.attempt(pod) and _key(pod) not in _saved
         if all_will_go or pods.has_ended(pod) or resources.is_leaving(pod)
-        if _index(pod) < _FIRST_OF_EACH_ROLE or pods.short_name(pod) == run["status"].get("failure", {}).get("task")
+        if _place(pod) < _FIRST_OF_EACH_ROLE or pods.short_name(pod) == run["status"].get("failure", {}).get("task")
     ][:_MOST_AT_ONCE]
     texts: dict[str, str] = {}
     for pod in sorted(due, key=lambda pod: pod["metadata"]["creationTimestamp"]):
@@ -71,12 +79,13 @@ def _when_and_how(pod: Object) -> tuple[str, bool]:
     return ended.get("finishedAt") or "", ended.get("exitCode", 0) < 128
 
 
-def _role(pod: Object) -> str | None:
-    return resources.labels_of(pod).get(resources.TASK_ROLE)
+def _is_executor(pod: Object) -> bool:
+    return resources.EXECUTOR_ID in resources.labels_of(pod)
 
 
-def _index(pod: Object) -> int:
-    return int(resources.labels_of(pod).get(resources.TASK_INDEX, 0))
+def _place(pod: Object) -> int:
+    """Spark counts from 1."""
+    return pods.index(pod) - _is_executor(pod)
 
 
 def _key(pod: Object) -> tuple[object, bool]:

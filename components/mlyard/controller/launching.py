@@ -15,15 +15,16 @@ def launch(api: Api, wanted: Object, run: Object) -> None:
     metadata, ask = records.owned_by(run), wanted.get("queue", {})
     template = _template(wanted, run)
     files = {"binaryData": wanted.get("files", {}), "data": _addresses(metadata["name"], template)}
-    pool = {resources.POOL: ask["pool"]} if ask else {}
+    marks = {"labels": metadata["labels"] | ({resources.POOL: ask["pool"]} if ask else {})}
+    if "gang" in wanted:
+        marks["labels"][resources.GANG] = "true"
+        marks["annotations"] = {resources.GANG: json.dumps(wanted["gang"])}
     try:
         api.create({"kind": "ConfigMap", "metadata": metadata, "immutable": True, **files}, exist_ok=True)
         if "experiment" in wanted:
             _activate(api, {"kind": "Experiment", "metadata": metadata, "spec": {"active": True, "plan": template}})
         else:
-            api.create(
-                {"kind": "JobSet", "metadata": metadata | {"labels": metadata["labels"] | pool}, "spec": template}
-            )
+            api.create({"kind": "JobSet", "metadata": metadata | marks, "spec": template})
     except ApiError as error:
         records.record(api, run, Phase.WAITING, f"the cluster does not accept it yet: {error}")
         raise

@@ -10,13 +10,14 @@ import threading
 from mlyard.cluster import usage
 from mlyard.cluster.api import Api
 from mlyard.cluster.usage import Usage
-from mlyard.controller import pools, records
+from mlyard.controller import gangs, pools, records
 from mlyard.spec import resources
 from mlyard.spec.resources import Object
 
 # Above any priority that a spec can have, so that no job outranks a protected one that is running.
 _PROTECTED = 1_000_000
 _SECONDS_TO_BE_PLACED = 30
+_MOST_POD_SETS = 8
 
 # Two runs that looked at the free GPUs together could each take half of what they need.
 starting = threading.Lock()
@@ -33,8 +34,9 @@ def keep_priority(api: Api, submission: Object, workload: Object, *, is_running:
         api.patch(workload, {"spec": {"priority": priority}})
 
 
-def admits(api: Api, ask: Object, workload: Object | None, metadata: Object) -> bool:
+def admits(api: Api, wanted: Object, workload: Object | None, metadata: Object) -> bool:
     """Put a run that has no pods in the queue, or keep it there. Return whether its turn has come."""
+    ask = wanted["queue"]
     pool = api.get("Pool", ask["pool"], resources.SYSTEM_NAMESPACE) or {"metadata": {"name": ask["pool"]}, "spec": {}}
     name = pools.queue_name(pool, ask.get("team"))
     # The queue is strict, so a run that cannot fit even when no other runs would block all behind it.
@@ -53,22 +55,35 @@ def admits(api: Api, ask: Object, workload: Object | None, metadata: Object) -> 
     if workload is None:
         own = metadata | {"labels": metadata["labels"] | {resources.POOL: ask["pool"]}}
         own["annotations"] = {resources.TEAM: ask["team"]} if "team" in ask else {}
-        pod_sets = [_pod_set(number, each) for number, each in enumerate(ask["asks"])]
-        api.create({"kind": "Workload", "metadata": own, "spec": place | {"podSets": pod_sets}})
+        api.create({"kind": "Workload", "metadata": own, "spec": place | {"podSets": _pod_sets(wanted)}})
     elif not place.items() <= workload["spec"].items():
         api.patch(workload, {"spec": place})
     return False
 
 
-def _pod_set(number: int, ask: Object) -> Object:
+def _pod_sets(wanted: Object) -> list[Object]:
+    """A gang is given whole, with its CPUs and memory, unless it has more roles than a Workload takes."""
+    sets = [
+        (each["role"], each.get("queued", each["pods"]), each["spec"]["containers"]) for each in wanted.get("gang", ())
+    ]
+    if not 0 < len(sets) <= _MOST_POD_SETS:
+        sets = [(f"gpus-{n}", each["pods"], [_asking_for(each)]) for n, each in enumerate(wanted["queue"]["asks"])]
+    return [{"name": name, "count": count, "template": {"spec": {"containers": its}}} for name, count, its in sets]
+
+
+def _asking_for(ask: Object) -> Object:
     amounts = {ask["resource"]: str(ask["each"])}
-    main = {"name": resources.MAIN_CONTAINER, "resources": {"requests": amounts, "limits": amounts}}
-    return {"name": f"gpus-{number}", "count": ask["pods"], "template": {"spec": {"containers": [main]}}}
+    return {"name": resources.MAIN_CONTAINER, "resources": {"requests": amounts, "limits": amounts}}
 
 
-def lack_of_room(api: Api, ask: Object) -> str | None:
-    """Say why an admitted run would start only in part. Quota is a sum, and knows nothing of nodes."""
+def lack_of_room(api: Api, wanted: Object) -> str | None:
+    """Say why a run would start only in part. Quota is a sum of GPUs, and knows nothing of nodes."""
     now = Usage(api)
+    reason = _lack_of_gpus(api, now, wanted["queue"]) if "queue" in wanted else None
+    return reason or (gangs.free_room(api, now).lack(wanted["gang"]) if "gang" in wanted else None)
+
+
+def _lack_of_gpus(api: Api, now: Usage, ask: Object) -> str | None:
     if ask["pool"] not in now.pools or now.pools[ask["pool"]]["spec"]["elastic"]:
         return None
     placed = [resources.labels_of(hold.pod).get(resources.RUN_ID) for hold in now.holds]

@@ -8,7 +8,18 @@ import math
 
 from mlyard.cluster import pods
 from mlyard.cluster.api import Api
-from mlyard.controller import evidence, experiments, finalizers, launching, notices, order, outcomes, queue, records
+from mlyard.controller import (
+    evidence,
+    experiments,
+    finalizers,
+    gangs,
+    launching,
+    notices,
+    order,
+    outcomes,
+    queue,
+    records,
+)
 from mlyard.controller.records import record
 from mlyard.spec import resources
 from mlyard.spec.resources import Object, Phase
@@ -78,6 +89,9 @@ class _Pass:
         is_over = job_set and any(resources.condition(job_set, each) for each in ("Completed", "Failed"))
         may_stay = run is self._current and not is_retried and (is_over if phase.ended else not is_evicted)
         must_stop = job_set is not None and not may_stay and not resources.is_leaving(job_set)
+        for executor in gangs.orphans(its_pods):
+            evidence.save_logs(api, run, [executor], all_will_go=True)
+            api.delete(executor)
         if status and not status.get("logsSaved"):
             evidence.save_logs(api, run, its_pods, all_will_go=must_stop or phase.ended)
             if phase.ended and all(map(pods.has_ended, its_pods)):
@@ -152,14 +166,14 @@ class _Pass:
         if self._job_sets or self._pods:
             record(api, run, Phase.WAITING, _PREEMPTED if was_preempted else "waiting for the last run's pods to end")
             return _SOON
-        if (ask := wanted["spec"].get("queue")) is None:
+        if "queue" not in wanted["spec"]:
             if workload:
                 api.delete(workload)
-        elif not queue.admits(api, ask, workload, records.owned_by(run)):
+        elif not queue.admits(api, wanted["spec"], workload, records.owned_by(run)):
             record(api, run, Phase.WAITING, _PREEMPTED if was_preempted else resources.QUEUED)
             return math.inf
         with queue.starting:
-            if ask and (reason := queue.lack_of_room(api, ask)):
+            if reason := queue.lack_of_room(api, wanted["spec"]):
                 record(api, run, Phase.WAITING, reason)
             else:
                 launching.launch(api, wanted["spec"], run)

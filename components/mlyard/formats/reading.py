@@ -64,9 +64,20 @@ def name_in(metadata: Node) -> str | None:
     written = metadata.take("name") or str(metadata.take("generateName") or "").rstrip("-")
     if not written:
         return None
-    name = re.sub(r"^(?=\d)", "job-", written.replace(".", "-"))
-    if len(name) > jobs.LONGEST_NAME:
-        name = f"{name[: jobs.LONGEST_NAME - 7].rstrip('-')}-{hashlib.sha256(written.encode()).hexdigest()[:6]}"
+    name = _shortened(re.sub(r"^(?=\d)", "job-", written.replace(".", "-")), written)
     if name != written:
         metadata.note("name", f"does not fit the names of a run's pods, so it is called {name}")
     return name
+
+
+def slug(text: str, otherwise: str) -> str:
+    """Make a run's name of any text. `otherwise` goes in front of one that starts with no letter."""
+    name = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
+    is_usable = name[:1].isalpha() and not name.startswith("mlyard-")
+    return _shortened(name if is_usable else f"{otherwise}-{name}".rstrip("-"), text)
+
+
+def _shortened(name: str, written: str) -> str:
+    if len(name) <= jobs.LONGEST_NAME:
+        return name
+    return f"{name[: jobs.LONGEST_NAME - 7].rstrip('-')}-{hashlib.sha256(written.encode()).hexdigest()[:6]}"

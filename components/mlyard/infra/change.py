@@ -24,6 +24,8 @@ _IN_A_STACK = (
     "ServiceAccount",
     "Ingress",
     "NetworkPolicy",
+    "Role",
+    "RoleBinding",
 )
 _IN_THE_PLATFORM = ("ConfigMap", "DaemonSet", "Pool", "Secret")
 _OF_POOLS = ("Node", "RuntimeClass", "NodePool", "EC2NodeClass")

@@ -16,7 +16,7 @@ from mlyard.infra.site import Site
 from mlyard.render import images
 from mlyard.spec import resources
 
-__all__ = ["App", "Job", "NodePool", "ServingExperiment", "Site", "TensorFlowJob", "Volume", "deploy"]
+__all__ = ["App", "Job", "NodePool", "ServingExperiment", "Site", "SparkJob", "TensorFlowJob", "Volume", "deploy"]
 
 S = TypeVar("S", bound=spec.Spec)
 
@@ -152,6 +152,10 @@ class Job(_RunComponent[spec.Job]):
     _KIND = "Job"
 
 
+class SparkJob(_RunComponent[spec.SparkJob]):
+    _KIND = "SparkJob"
+
+
 class ServingExperiment(_RunComponent[spec.ServingExperiment]):
     _KIND = "ServingExperiment"
 
@@ -163,7 +167,7 @@ class ServingExperiment(_RunComponent[spec.ServingExperiment]):
 
 
 _IN_ORDER: dict[str, Callable[[Site, str], Component]] = {
-    component._KIND: component for component in (NodePool, Volume, App, TensorFlowJob, Job, ServingExperiment)
+    component._KIND: component for component in (NodePool, Volume, App, TensorFlowJob, Job, SparkJob, ServingExperiment)
 }
 
 

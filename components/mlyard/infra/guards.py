@@ -3,12 +3,13 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 from http import HTTPStatus
 
+from mlyard import spec
 from mlyard.cluster import usage
 from mlyard.cluster.api import Api, ApiError
 from mlyard.errors import MlyardError, RefusedError
 from mlyard.infra.change import CLAIM, Change, applied, is_of
 from mlyard.infra.state import State
-from mlyard.render import registry, volumes
+from mlyard.render import registry, spark, volumes
 from mlyard.repo import InvalidError, Problem, ResolvedStack, Stack
 from mlyard.repo.problems import suggestion
 from mlyard.spec import resources
@@ -211,6 +212,8 @@ def _bad_patches(api: Api, change: Change) -> Iterator[Problem]:
         if plan := obj["spec"].get("experiment"):
             by_role = {"server": plan["servers"][0]["template"], "client": plan["client"]}
             pairs = [(role, by_role[role.name]) for role in resolved.spec.roles]
+        elif isinstance(resolved.spec, spec.SparkJob) and kind == "Submission":
+            pairs = spark.templates(stack, resolved, {})
         elif kind == "Submission":
             templates = [each["template"]["spec"]["template"] for each in obj["spec"]["template"]["replicatedJobs"]]
             pairs = list(zip(resolved.spec.roles, templates, strict=True))

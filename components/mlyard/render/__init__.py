@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from mlyard.render import apps, base, experiments, jobs, platform, pools, registry, volumes
+from mlyard.render import apps, base, experiments, jobs, platform, pools, registry, spark, volumes
 from mlyard.repo import ResolvedSpec, ResolvedStack
 from mlyard.spec.resources import Object
 
@@ -12,6 +12,7 @@ _RENDERERS: dict[str, Callable[[ResolvedStack, ResolvedSpec], list[Object]]] = {
     "App": apps.objects,
     "TensorFlowJob": jobs.objects,
     "Job": jobs.objects,
+    "SparkJob": spark.objects,
     "ServingExperiment": experiments.objects,
 }
 

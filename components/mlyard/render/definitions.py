@@ -33,6 +33,7 @@ def _submission_definition(owner: Owner) -> Object:
     spec["properties"] |= {"template": _ANY_OBJECT, "experiment": _plan()}
     spec["properties"] |= {"files": _TEXTS, "queue": _ANY_OBJECT, "after": _RUN_IDS, "deadline": _NUMBER}
     spec["properties"] |= {"schedule": _fields(cron=_TEXT, timeZone=_TEXT), "evaluatorGrace": _NUMBER}
+    spec["properties"]["gang"] = {"type": "array", "items": _ANY_OBJECT}
     status = {"declared": _RUN_ID, "runId": _RUN_ID, "schedule": _TEXT, "scheduledSince": _TIME, "nextTick": _TIME}
     return _definition(owner, "Submission", spec, status, {"Run ID": ".status.runId"}, protect=False)
 

@@ -1,11 +1,10 @@
 """An experiment is an inert Submission too. It holds a plan, of which the controller takes a copy when it starts."""
 
 import base64
-import importlib.resources
 import json
 
 from mlyard import spec
-from mlyard.render import apps, jobs, pods
+from mlyard.render import jobs, pods, servers
 from mlyard.render.metadata import Owner, present, protection
 from mlyard.repo import ResolvedSpec, ResolvedStack, experiments
 from mlyard.spec import images, parameters, resources, values
@@ -71,10 +70,10 @@ def _pod(stack: ResolvedStack, resolved: ResolvedSpec, home: ResolvedSpec, role:
         # The first crash is the trial's result.
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": 1,
-        "containers": [apps.main_container(role.container)],
+        "containers": [servers.main_container(role.container)],
     }
     additions = {"metadata": {"labels": labels, "annotations": pods.NOT_TO_BE_MOVED}, "spec": pod}
-    return pods.template(stack, home, role, pods.patched(additions, more))
+    return pods.template(stack, home, role, additions, more)
 
 
 def _server(
@@ -95,11 +94,11 @@ def _price_of_a_gpu(stack: ResolvedStack, pool: spec.NodePool, profile: str | No
 
 
 def _client(stack: ResolvedStack, resolved: ResolvedSpec, experiment: spec.ServingExperiment) -> Object:
-    servers = {
+    measured = {
         "labelSelector": {"matchLabels": {resources.TASK_ROLE: "server"}},
         "topologyKey": "kubernetes.io/hostname",
     }
-    apart = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": servers}]}
+    apart = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": measured}]}
     more: Object = {"affinity": {"podAntiAffinity": apart}}
     if experiment.load.client:
         return _pod(stack, resolved, resolved, experiment.roles[-1], {"spec": more})
@@ -121,5 +120,5 @@ def _files(resolved: ResolvedSpec, experiment: spec.ServingExperiment) -> dict[s
     times = {"duration": load.duration, "warmUp": load.warm_up, "timeout": load.timeout}
     settings = http.model_dump(include={"path", "headers", "repeat"}) | {k: values.seconds(v) for k, v in times.items()}
     settings |= {"method": http.method or ("POST" if body else "GET"), "rate": load.rate, "bounds": bounds}
-    program = importlib.resources.files("mlyard.runtime").joinpath("load.py").read_bytes()
+    program = jobs.runtime_file("load.py")
     return dict(zip(_NAMES, (program, json.dumps(settings, sort_keys=True).encode(), body), strict=True))

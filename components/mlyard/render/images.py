@@ -19,6 +19,7 @@ _CONTROLLER_SOURCES = (
     "cluster/api.py",
     "cluster/logs.py",
     "cluster/pods.py",
+    "cluster/room.py",
     "cluster/trials.py",
     "cluster/usage.py",
     "tools/protobufs.py",

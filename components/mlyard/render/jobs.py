@@ -3,12 +3,15 @@
 import base64
 import functools
 import importlib.resources
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from mlyard import spec
-from mlyard.render import apps, pods, tasks
+from mlyard.render import pods, servers, tasks
 from mlyard.render.metadata import Owner, present, protection
 from mlyard.repo import ResolvedSpec, ResolvedStack
 from mlyard.spec import resources, values
+from mlyard.spec.jobs import Group
 from mlyard.spec.kinds import Role
 from mlyard.spec.resources import Object
 
@@ -16,35 +19,57 @@ _EVICTED = [{"type": "DisruptionTarget", "status": "True"}]
 _NO_LIMIT = 2**31 - 1
 
 
+class Shipped(NamedTuple):
+    """A ConfigMap's keys cannot hold folders, so files are numbered, and the pod's volume gives them their paths."""
+
+    keys: dict[str, str]
+    encoded: dict[str, str]
+
+    @classmethod
+    def of(cls, resolved: ResolvedSpec, *runtime: str) -> "Shipped":
+        files = {name: runtime_file(name) for name in runtime}
+        files |= {f"program/{name}": content for name, content in resolved.files.items()}
+        keys = {path: f"file-{number}" for number, path in enumerate(files)}
+        return cls(keys, {keys[path]: base64.b64encode(content).decode() for path, content in files.items()})
+
+
+@functools.cache
+def runtime_file(name: str) -> bytes:
+    return importlib.resources.files("mlyard.runtime").joinpath(name).read_bytes()
+
+
 def objects(stack: ResolvedStack, resolved: ResolvedSpec) -> list[Object]:
     job = resolved.spec
-    assert isinstance(job, spec.Run)
-    owner, roles = Owner(stack, resolved), job.roles
-    files = {f"program/{name}": content for name, content in resolved.files.items()}
-    if any(tasks.is_launched(resolved, role) for role in roles):
-        files = {"launch.py": _launcher()} | files
-    # A ConfigMap's keys cannot hold folders, so files are numbered, and the pod's volume gives them their paths.
-    keys = {path: f"file-{number}" for number, path in enumerate(files)}
+    assert isinstance(job, Group)
+    shipped = Shipped.of(resolved, *["launch.py"] * any(tasks.is_launched(resolved, role) for role in job.roles))
+    roles = [_role(job, *each) for each in tasks.templates(stack, resolved, shipped.keys)]
+    deciding = ["chief" if "chief" in job.tasks else "worker"] + ["evaluator"] * ("evaluator" in job.tasks)
+    template = job_set(job.retries, deciding, roles)
+    if "parameterServers" in job.tasks:
+        rule = {"name": "noRetryLeft", "action": "FailJobSet", "targetReplicatedJobs": ["worker"]}
+        template["failurePolicy"]["rules"].append(rule)
     evaluator = job.evaluator if isinstance(job, spec.TensorFlowJob) else None
+    grace = evaluator and values.seconds(evaluator.grace)
+    return [submission(stack, resolved, template, shipped, evaluatorGrace=grace), *beside_a_run(stack, resolved)]
+
+
+def submission(
+    stack: ResolvedStack, resolved: ResolvedSpec, template: Object, shipped: Shipped, **more: object
+) -> Object:
+    job = resolved.spec
+    assert isinstance(job, spec.Repeatable)
     body = present(
         **of_all_work(stack, resolved),
-        template=_job_set(job, [_role(job, role, tasks.template(stack, resolved, role, keys)) for role in roles]),
+        template=template,
         queue=_queue(stack, job),
         schedule=job.schedule and job.schedule.model_dump(by_alias=True),
-        evaluatorGrace=evaluator and values.seconds(evaluator.grace),
+        **more,
     )
-    body["files"] = {keys[path]: base64.b64encode(content).decode() for path, content in files.items()}
-    # TensorFlow's ports take any graph from anyone who reaches them.
-    own_pods = {
-        "matchLabels": {resources.NAME: job.name},
-        "matchExpressions": [{"key": resources.RUN_ID, "operator": "Exists"}],
-    }
-    fence = {"podSelector": own_pods, "policyTypes": ["Ingress"], "ingress": [{"from": [{"podSelector": own_pods}]}]}
-    return [
-        owner.make(resources.API_VERSION, "Submission", job.name, annotations=protection(job.protect), spec=body),
-        owner.make("networking.k8s.io/v1", "NetworkPolicy", job.name, spec=fence),
-        *(_tensorboard(stack, resolved, job) if job.tensorboard else ()),
-    ]
+    body["files"] = shipped.encoded
+    annotations = protection(job.protect)
+    return Owner(stack, resolved).make(
+        resources.API_VERSION, "Submission", job.name, annotations=annotations, spec=body
+    )
 
 
 def of_all_work(stack: ResolvedStack, resolved: ResolvedSpec) -> Object:
@@ -55,45 +80,56 @@ def of_all_work(stack: ResolvedStack, resolved: ResolvedSpec) -> Object:
     return present(runId=resolved.run_id, after=after, deadline=work.deadline and values.seconds(work.deadline))
 
 
-@functools.cache
-def _launcher() -> bytes:
-    return importlib.resources.files("mlyard.runtime").joinpath("launch.py").read_bytes()
-
-
-def _queue(stack: ResolvedStack, job: spec.Run) -> Object | None:
-    wanted = [(gpus, role) for role in job.roles if (gpus := pods.gpus_of(stack, role))]
-    asks = [{"resource": gpus.resource, "each": gpus.each, "pods": role.replicas} for gpus, role in wanted]
-    return present(pool=wanted[0][0].pool, asks=asks, priority=job.priority, team=job.team) if wanted else None
-
-
-def _role(job: spec.Run, role: Role, pod: Object) -> Object:
-    """Only a worker among parameter servers can rejoin alone. Any other task's failure is the group's."""
-    body: Object = {"completionMode": "Indexed", "completions": role.replicas, "parallelism": role.replicas}
-    if role.name == "evaluator":
-        body["backoffLimit"] = _NO_LIMIT
-    else:
-        rejoins = role.name == "workers" and "parameterServers" in job.tasks
-        rule = {"action": "Ignore" if rejoins else "FailJob", "onPodConditions": _EVICTED}
-        body |= {"backoffLimit": job.retries * rejoins, "podFailurePolicy": {"rules": [rule]}}
-    if role.name == "workers" and getattr(job, "success", None) == "firstWorker" and "chief" not in job.tasks:
-        body["successPolicy"] = {"rules": [{"succeededIndexes": "0"}]}
-    return {"name": tasks.TYPES[role.name], "replicas": 1, "template": {"spec": body | {"template": pod}}}
-
-
-def _job_set(job: spec.Run, roles: list[Object]) -> Object:
-    rules: list[Object] = [
-        {"name": "evicted", "action": "RestartJobSetAndIgnoreMaxRestarts", "onJobFailureReasons": ["PodFailurePolicy"]}
+def beside_a_run(stack: ResolvedStack, resolved: ResolvedSpec) -> list[Object]:
+    job = resolved.spec
+    assert isinstance(job, spec.Run)
+    # The ports of TensorFlow and of Spark take any code from anyone who reaches them.
+    own_pods = {
+        "matchLabels": {resources.NAME: job.name},
+        "matchExpressions": [{"key": resources.RUN_ID, "operator": "Exists"}],
+    }
+    fence = {"podSelector": own_pods, "policyTypes": ["Ingress"], "ingress": [{"from": [{"podSelector": own_pods}]}]}
+    return [
+        Owner(stack, resolved).make("networking.k8s.io/v1", "NetworkPolicy", job.name, spec=fence),
+        *(_tensorboard(stack, resolved, job) if job.tensorboard else ()),
     ]
-    if "parameterServers" in job.tasks:
-        rules.append({"name": "noRetryLeft", "action": "FailJobSet", "targetReplicatedJobs": ["worker"]})
-    deciding = ["chief" if "chief" in job.tasks else "worker"] + ["evaluator"] * ("evaluator" in job.tasks)
+
+
+def job_set(retries: int, deciding: list[str], roles: Sequence[Object]) -> Object:
+    evicted = {"name": "evicted", "action": "RestartJobSetAndIgnoreMaxRestarts"}
+    rules = [evicted | {"onJobFailureReasons": ["PodFailurePolicy"]}]
     return {
         "network": {"enableDNSHostnames": True, "publishNotReadyAddresses": True},
         # JobSet then deletes the other roles, such as servers, which never end.
         "successPolicy": {"operator": "All", "targetReplicatedJobs": deciding},
-        "failurePolicy": {"maxRestarts": job.retries, "restartStrategy": "BlockingRecreate", "rules": rules},
+        "failurePolicy": {"maxRestarts": retries, "restartStrategy": "BlockingRecreate", "rules": rules},
         "replicatedJobs": roles,
     }
+
+
+def replicated(name: str, count: int, pod: Object, **changes: object) -> Object:
+    """Return a role whose first failure is the group's, unless the kubelet restarts its pods."""
+    body: Object = {"completionMode": "Indexed", "completions": count, "parallelism": count, "backoffLimit": _NO_LIMIT}
+    if pod["spec"]["restartPolicy"] == "Never":
+        body |= {"backoffLimit": 0, "podFailurePolicy": {"rules": [{"action": "FailJob", "onPodConditions": _EVICTED}]}}
+    return {"name": name, "replicas": 1, "template": {"spec": body | changes | {"template": pod}}}
+
+
+def _queue(stack: ResolvedStack, job: spec.Work) -> Object | None:
+    wanted = [(gpus, role) for role in job.roles if role.essential and (gpus := pods.gpus_of(stack, role))]
+    asks = [{"resource": gpus.resource, "each": gpus.each, "pods": role.essential} for gpus, role in wanted]
+    return present(pool=wanted[0][0].pool, asks=asks, priority=job.priority, team=job.team) if wanted else None
+
+
+def _role(job: Group, role: Role, pod: Object) -> Object:
+    """Only a worker among parameter servers can rejoin alone."""
+    changes: Object = {}
+    if role.name == "workers" and "parameterServers" in job.tasks:
+        rule = {"action": "Ignore", "onPodConditions": _EVICTED}
+        changes |= {"backoffLimit": job.retries, "podFailurePolicy": {"rules": [rule]}}
+    if role.name == "workers" and getattr(job, "success", None) == "firstWorker" and "chief" not in job.tasks:
+        changes["successPolicy"] = {"rules": [{"succeededIndexes": "0"}]}
+    return replicated(tasks.TYPES[role.name], role.replicas, pod, **changes)
 
 
 def _tensorboard(stack: ResolvedStack, resolved: ResolvedSpec, job: spec.Run) -> list[Object]:
@@ -106,4 +142,4 @@ def _tensorboard(stack: ResolvedStack, resolved: ResolvedSpec, job: spec.Run) ->
         volumes={home: job.mounts[home].model_copy(update={"read_only": True})},
         pod_patch={"spec": {"terminationGracePeriodSeconds": 1}},
     )
-    return apps.server(stack, resolved, "tensorboard", Role(workers.path, service, service, 1))
+    return servers.objects(stack, resolved, "tensorboard", Role(workers.path, service, service, 1))

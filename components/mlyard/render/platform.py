@@ -25,7 +25,7 @@ _RULES = _rules(
     ("", "events", "list"),
     ("jobset.x-k8s.io", "jobsets", "list watch create delete"),
     ("", "configmaps", "create patch delete"),
-    ("", "pods", "list watch"),
+    ("", "pods", "list watch patch delete"),
     ("", "pods/log namespaces", "get"),
     ("", "nodes", "list watch patch"),
     ("apps", "deployments", "list watch"),

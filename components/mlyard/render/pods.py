@@ -1,5 +1,6 @@
 """Pod templates, from the container fields that all kinds share."""
 
+import functools
 import hashlib
 import re
 from collections.abc import Mapping
@@ -33,7 +34,7 @@ class Gpus(NamedTuple):
     each: int
 
 
-def template(stack: ResolvedStack, resolved: ResolvedSpec, role: Role, additions: Object) -> Object:
+def template(stack: ResolvedStack, resolved: ResolvedSpec, role: Role, *additions: Object) -> Object:
     """Return the role's pod template, with its kind's `additions` and then the user's `podPatch` merged in."""
     container, pool, gpus = role.container, next(iter(stack.pools_for(role)), None), gpus_of(stack, role)
     image, is_run = images.of_role(stack, resolved, role), isinstance(container, spec.Run)
@@ -61,8 +62,15 @@ def template(stack: ResolvedStack, resolved: ResolvedSpec, role: Role, additions
         # A Service named `model` would otherwise set MODEL_PORT=tcp://... in every pod of the namespace.
         enableServiceLinks=False,
     )
-    result: Object = patched(patched({"spec": pod}, additions), container.pod_patch)
-    return result
+    return functools.reduce(patched, (*additions, container.pod_patch), {"spec": pod})
+
+
+def shape(role: str, count: int, template: Object) -> Object:
+    """Return what the controller needs to know of some pods to find room for them."""
+    pod = template["spec"]
+    containers = [present(name=each["name"], resources=each.get("resources")) for each in pod["containers"]]
+    places = present(nodeSelector=pod.get("nodeSelector"), tolerations=pod.get("tolerations"))
+    return {"role": role, "pods": count, "spec": {"containers": containers, **places}}
 
 
 def gpus_of(stack: ResolvedStack, role: Role) -> Gpus | None:

@@ -1,5 +1,6 @@
 """The pod template of one role of a job: how it starts, and what it is told."""
 
+import dataclasses
 import re
 
 from mlyard import spec
@@ -8,12 +9,13 @@ from mlyard.render.metadata import Owner, present
 from mlyard.repo import ResolvedSpec, ResolvedStack, programs
 from mlyard.spec import resources
 from mlyard.spec.containers import Mount
+from mlyard.spec.jobs import Group
 from mlyard.spec.kinds import Role
 from mlyard.spec.resources import Object
 
 TYPES = {"workers": "worker", "parameterServers": "ps", "chief": "chief", "evaluator": "evaluator"}
 
-_FILES = "/mlyard/files"
+FILES = "/mlyard/files"
 _SCRATCH = "/mlyard/scratch"
 _TORCH_PORT = "29500"
 # TensorFlow swallows SIGTERM, so every restart of a group waits this long.
@@ -29,52 +31,68 @@ done
 """
 
 
-def template(stack: ResolvedStack, resolved: ResolvedSpec, role: Role, file_keys: dict[str, str]) -> Object:
-    job, run_id = role.container, str(resolved.run_id)
-    assert isinstance(job, spec.Run)
-    handed_over, job = _earlier_folders(stack, job)
-    role = Role(role.path, job, role.resources, role.replicas)
-    home, volumes, mounts = _home(resolved), list[Object](), list[Object]()
+def templates(stack: ResolvedStack, resolved: ResolvedSpec, file_keys: dict[str, str]) -> list[tuple[Role, Object]]:
+    return [(role, _template(stack, resolved, role, file_keys)) for role in resolved.spec.roles]
+
+
+def in_a_run(
+    stack: ResolvedStack, resolved: ResolvedSpec, role: Role, file_keys: dict[str, str]
+) -> tuple[Role, Object]:
+    """Return the role with the volumes of the runs before it, and what any run adds to a pod."""
+    work, run_id, home = resolved.spec, str(resolved.run_id), _home(resolved)
+    assert isinstance(work, spec.Work)
+    plain, container = _earlier_folders(stack, work, role.container)
+    plain["MLYARD_RUN_ID"], volumes, mounts = run_id, list[Object](), list[Object]()
     if file_keys:
         items = [{"key": key, "path": path} for path, key in file_keys.items()]
-        source = {"name": resources.run_name(job.name, run_id), "items": items, "defaultMode": 0o555}
+        source = {"name": resources.run_name(work.name, run_id), "items": items, "defaultMode": 0o555}
         volumes.append({"name": "mlyard-files", "configMap": source})
-        mounts.append({"name": "mlyard-files", "mountPath": _FILES, "readOnly": True})
-    if home is None:
-        volumes.append({"name": "mlyard-scratch", "emptyDir": {}})
-        mounts.append({"name": "mlyard-scratch", "mountPath": _SCRATCH})
-    env = _variables(resolved, role) + [pods.variable(name, path) for name, path in handed_over.items()]
+        mounts.append({"name": "mlyard-files", "mountPath": FILES, "readOnly": True})
+    if isinstance(work, spec.Run):
+        plain["MLYARD_RUN_DIR"] = _folder(resolved)
+        if home is None:
+            volumes.append({"name": "mlyard-scratch", "emptyDir": {}})
+            mounts.append({"name": "mlyard-scratch", "mountPath": _SCRATCH})
+    env = [pods.variable(name, value) for name, value in plain.items()]
+    pod = present(
+        restartPolicy="Never",
+        # As its container's first process, a program would not be ended by SIGTERM.
+        shareProcessNamespace=True,
+        terminationGracePeriodSeconds=_SECONDS_TO_STOP,
+        containers=[present(name=resources.MAIN_CONTAINER, env=env, volumeMounts=mounts)],
+        volumes=volumes,
+    )
+    # An injected sidecar would keep the pod running after its program has ended.
+    labels = Owner(stack, resolved).labels | {resources.RUN_ID: run_id, "sidecar.istio.io/inject": "false"}
+    additions = {"metadata": {"labels": labels, "annotations": pods.NOT_TO_BE_MOVED}, "spec": pod}
+    return dataclasses.replace(role, container=container), additions
+
+
+def _template(stack: ResolvedStack, resolved: ResolvedSpec, role: Role, file_keys: dict[str, str]) -> Object:
+    role, common = in_a_run(stack, resolved, role, file_keys)
+    home, env, [given] = _home(resolved), _variables(resolved, role), common["spec"]["containers"]
     main = present(
         name=resources.MAIN_CONTAINER,
         command=[pods.argument(each) for each in _command(resolved, role)],
-        workingDir=f"{_FILES}/program" if resolved.files else None,
-        env=[each for each in env if each["name"] not in job.env],
-        volumeMounts=mounts,
+        workingDir=f"{FILES}/program" if resolved.files else None,
+        env=[each for each in env if each["name"] not in role.container.env],
     )
-    pod: Object = {
-        # The evaluator holds no state, so the kubelet may restart it for as long as training lasts.
-        "restartPolicy": "OnFailure" if role.name == "evaluator" else "Never",
-        # As its container's first process, a program would not be ended by SIGTERM.
-        "shareProcessNamespace": True,
-        "terminationGracePeriodSeconds": _SECONDS_TO_STOP,
-        "containers": [main | ({"args": None} if _is_server(resolved, role) else {})],
-        "volumes": volumes,
-    }
+    pod: Object = {"containers": [main | ({"args": None} if _is_server(resolved, role) else {})]}
+    if role.name == "evaluator":
+        # It holds no state, so the kubelet may restart it for as long as training lasts.
+        pod["restartPolicy"] = "OnFailure"
     if not is_launched(resolved, role) and (home or _start(resolved, role)):
-        own = pods.storage(stack, job, shared_memory=False)[0]
+        mounts = pods.storage(stack, role.container, shared_memory=False)[0] + given.get("volumeMounts", [])
         prepare = {
             "name": "prepare",
             "image": images.of_role(stack, resolved, role),
             "command": ["sh", "-c", pods.argument(_PREPARE)],
-            "env": env,
-            "volumeMounts": [each for each in own + mounts if each["mountPath"] == (home or _SCRATCH)],
+            "env": [*given["env"], *env, pods.variable("NVIDIA_VISIBLE_DEVICES", "void")],
+            "volumeMounts": [each for each in mounts if each["mountPath"] == (home or _SCRATCH)],
             "terminationMessagePolicy": "FallbackToLogsOnError",
         }
-        pod["initContainers"] = [prepare | {"env": [*env, pods.variable("NVIDIA_VISIBLE_DEVICES", "void")]}]
-    # An injected sidecar would keep the pod running after training has ended.
-    labels = Owner(stack, resolved).labels | {resources.RUN_ID: run_id, "sidecar.istio.io/inject": "false"}
-    additions = {"metadata": {"labels": labels, "annotations": pods.NOT_TO_BE_MOVED}, "spec": pod}
-    return pods.template(stack, resolved, role, additions)
+        pod["initContainers"] = [prepare]
+    return pods.template(stack, resolved, role, common, {"spec": pod})
 
 
 def is_launched(resolved: ResolvedSpec, role: Role) -> bool:
@@ -94,8 +112,8 @@ def _entry(resolved: ResolvedSpec, role: Role) -> str:
 
 
 def _command(resolved: ResolvedSpec, role: Role) -> list[str]:
-    job, entry, launcher = role.container, _entry(resolved, role), ["python3", f"{_FILES}/launch.py"]
-    assert isinstance(job, spec.Run)
+    job, entry, launcher = role.container, _entry(resolved, role), ["python3", f"{FILES}/launch.py"]
+    assert isinstance(job, Group)
     if _is_server(resolved, role):
         return launcher
     if not is_launched(resolved, role):
@@ -112,6 +130,10 @@ def _home(resolved: ResolvedSpec) -> str | None:
     return resolved.spec.home if isinstance(resolved.spec, spec.Run) else None
 
 
+def _folder(resolved: ResolvedSpec) -> str:
+    return f"{_home(resolved) or _SCRATCH}/runs/{resolved.spec.name}/{resolved.run_id}"
+
+
 def _start(resolved: ResolvedSpec, role: Role) -> str | None:
     """What a task waits for: nothing, its peers' names, or also their launchers."""
     job = resolved.spec
@@ -126,16 +148,13 @@ def _start(resolved: ResolvedSpec, role: Role) -> str | None:
 def _variables(resolved: ResolvedSpec, role: Role) -> list[Object]:
     """Lists of addresses come from the run's ConfigMap, so that neither a Submission nor a pod grows with the job."""
     job, run_id = resolved.spec, str(resolved.run_id)
-    assert isinstance(job, spec.Run)
+    assert isinstance(job, Group)
     run = resources.run_name(job.name, run_id)
-    folder = f"{job.home or _SCRATCH}/runs/{job.name}/{run_id}"
     plain = present(
-        MLYARD_RUN_ID=run_id,
-        MLYARD_RUN_DIR=folder,
         MLYARD_WORKERS=str(job.workers.replicas),
         MLYARD_ROLE=TYPES[role.name],
         MLYARD_START=_start(resolved, role),
-        MLYARD_DONE_FILE=f"{folder}/DONE" if "evaluator" in job.tasks else None,
+        MLYARD_DONE_FILE=f"{_folder(resolved)}/DONE" if "evaluator" in job.tasks else None,
         GRPC_FAIL_FAST="use_caller" if "parameterServers" in job.tasks else None,
     )
     index = {"fieldRef": {"fieldPath": f"metadata.annotations['{resources.TASK_INDEX}']"}}
@@ -161,23 +180,25 @@ def _variables(resolved: ResolvedSpec, role: Role) -> list[Object]:
     ]
 
 
-def _earlier_folders(stack: ResolvedStack, job: spec.Run) -> tuple[dict[str, str], spec.Run]:
-    """Return a variable for each earlier run's folder, and the job with the volumes that it lacks for those."""
+def _earlier_folders(
+    stack: ResolvedStack, work: spec.Work, container: spec.Container
+) -> tuple[dict[str, str], spec.Container]:
+    """Return a variable for each earlier run's folder, and the container with the volumes that it lacks for those."""
     variables: dict[str, str] = {}
-    for name in job.after:
+    for name in work.after:
         earlier = stack.specs[name]
         if (home := _home(earlier)) is None:
             continue
         assert isinstance(earlier.spec, spec.Run)
         source = earlier.spec.mounts[home].model_copy(update={"read_only": True})
-        place = next((path for path, each in job.mounts.items() if _same_folder(each, source)), None)
+        place = next((path for path, each in container.mounts.items() if _same_folder(each, source)), None)
         if place is None:
             place = f"/mlyard/after/{name}"
-            job = job.model_copy(update={"volumes": job.volumes | {place: source}})
+            container = container.model_copy(update={"volumes": container.volumes | {place: source}})
         folder = f"{place}/runs/{name}/{earlier.run_id}"
         variables.setdefault("MLYARD_AFTER_DIR", folder)
         variables[f"MLYARD_AFTER_DIR_{re.sub('-', '_', name).upper()}"] = folder
-    return variables, job
+    return variables, container
 
 
 def _same_folder(one: Mount, other: Mount) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from mlyard import spec
-from mlyard.repo import cuda, experiments, pool_checks
+from mlyard.repo import cuda, experiments, pool_checks, spark_checks
 from mlyard.repo.problems import Problem
 from mlyard.repo.resolved import ResolvedStack
 
@@ -12,6 +12,7 @@ def services_have_their_own_names(stack: ResolvedStack) -> Iterator[Problem]:
     owners: dict[str, str] = {}
     for name, resolved in stack.specs.items():
         servers = [role.path for role in resolved.spec.roles if isinstance(resolved.spec, spec.App)]
+        servers += [("driver",)] * isinstance(resolved.spec, spec.SparkJob)
         for path in servers + [("tensorboard",)] * getattr(resolved.spec, "tensorboard", False):
             derived = f"{name}-{path[-1]}"
             if owners.setdefault(derived, name) != name:
@@ -70,6 +71,7 @@ OF_SPECS: tuple[Check, ...] = (
     services_have_their_own_names,
     unshared_volumes_have_one_pod,
     runs_have_a_lasting_folder,
+    spark_checks.applications_can_run,
     experiments.experiments_can_run,
 )
 # These would only add noise while a pool's own spec is broken.

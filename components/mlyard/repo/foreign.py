@@ -3,7 +3,7 @@
 from typing import Any
 
 from mlyard import spec
-from mlyard.formats import morphling, reading, tfjob
+from mlyard.formats import morphling, reading, spark_submit, tfjob
 from mlyard.repo import documents
 from mlyard.repo.documents import Document
 from mlyard.repo.problems import Position, Problem
@@ -25,17 +25,32 @@ def converted(document: Document, problems: list[Problem]) -> Document | None:
     """Return the spec, or None if the document is too broken to make one."""
     result = _CONVERTERS[document.data["kind"]](document.data)
     problems += [document.problem(*note) for note in result.notes]
-
-    def placed(value: Any, path: reading.Path, position: Position) -> Any:
-        if not isinstance(value, dict):
-            return value
-        mapping = documents.Mapping()
-        for key, item in value.items():
-            origin = result.origins.get((*path, key))
-            line = position._replace(line=document.problem(origin, "").line) if origin else position
-            mapping.put(key, placed(item, (*path, key), line), line)
-        return mapping
-
     if any(note.severity == "error" for note in result.notes):
         return None
-    return Document(placed(result.data, (), document.start), document.start)
+    lines = {path: document.problem(origin, "").line for path, origin in result.origins.items() if origin}
+    return Document(_placed(result.data, (), document.start, lines), document.start)
+
+
+def is_a_script(name: str, raw: bytes) -> bool:
+    is_data = name.lower().endswith((".yaml", ".yml", ".json", ".zapp", ".py"))
+    return name.endswith((".sh", ".bash")) or (not is_data and "spark-submit" in documents.decode(raw, "replace"))
+
+
+def of_script(raw: bytes, file: str, problems: list[Problem]) -> list[Document]:
+    if len(raw) > documents.MAX_BYTES:
+        problems.append(Problem(file, 1, "", "is larger than 1 MiB; import the part that calls spark-submit"))
+        return []
+    submits, remarks = spark_submit.convert(documents.decode(raw, "replace"))
+    problems += [Problem(file, *remark) for remark in remarks]
+    starts = [Position(file, each.lines[()]) for each in submits]
+    return [Document(_placed(data, (), at, lines), at) for (data, lines), at in zip(submits, starts, strict=True)]
+
+
+def _placed(value: Any, path: reading.Path, position: Position, lines: dict[reading.Path, int]) -> Any:
+    if not isinstance(value, dict):
+        return value
+    mapping = documents.Mapping()
+    for key, item in value.items():
+        own = position._replace(line=lines.get((*path, key), position.line))
+        mapping.put(key, _placed(item, (*path, key), own, lines), own)
+    return mapping

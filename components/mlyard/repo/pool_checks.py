@@ -156,8 +156,9 @@ def _capacity(
 ) -> Iterator[Problem]:
     name, team, each, problem = resolved.spec.name, resolved.spec.team, role.resources.gpus, resolved.document.problem
     capacity, held, needed = per_node * pool.nodes.size, servers.total(), role.replicas * each
-    field, has = (*role.path, "replicas"), f"pool {pool.name} has {capacity}"
-    holders = ", ".join(f"{server} {count}" for server, count in servers.most_common(10))
+    count = "maxReplicas" if getattr(role.resources, "max_replicas", None) else "replicas"
+    field, has = (*role.path, count), f"pool {pool.name} has {capacity}"
+    holders = ", ".join(f"{server} {its}" for server, its in servers.most_common(10))
     if role.replicas > (most := per_node // each * pool.nodes.size):
         fault = f"{name} needs {needed} GPUs ({role.replicas} x {each}), and {has}, which fit {most} such replicas"
         yield problem(field, f"{fault}; ask for fewer, or grow the pool")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from mlyard import spec
 from mlyard.repo import builds, documents
+from mlyard.spec import spark
 
 # They travel base64-encoded in one Kubernetes object, which may hold about 1 MiB.
 MAX_BYTES = 700 * 1024
@@ -42,10 +43,10 @@ def collect(job: spec.Run, folder: Path, root: Path) -> dict[str, bytes]:
 
     A neighbour that nothing imports stays out, so that editing it reruns nothing.
     """
-    started = [job.as_run_by(each).program for each in job.tasks.values()]
-    own = sorted({program for program in started if program and not program.startswith("/")})
+    started = [role.container.program for role in job.roles if isinstance(role.container, spec.Run)]
+    own = sorted({program for program in started if program and spark.is_shipped(program)})
     tops = {folder / program if (folder / program).is_dir() else (folder / program).parent for program in own}
-    pending = [file for pattern in (*own, *job.files) for file in matching_files(folder, pattern)]
+    pending = [file for pattern in (*own, *job.shipped) for file in matching_files(folder, pattern)]
     shipped: dict[str, bytes] = {}
     size = 0
     while pending:
@@ -96,9 +97,7 @@ def run_id(
     if isinstance(job, spec.Run):
         del fields["image"]
         for role in job.roles:
-            written = job.tasks[role.name].model_dump(
-                mode="json", by_alias=True, exclude_defaults=True, exclude={"grace"}
-            )
+            written = role.resources.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude={"grace"})
             image = {"digest": contexts[role.path].digest} if role.path in contexts else role.container.image
             fields[role.name] = written | {"image": image}
     else:

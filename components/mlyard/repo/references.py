@@ -19,9 +19,10 @@ class References:
     names: Mapping[str, Collection[str]]
     """The names of each target. A target that is missing here cannot be known, and is not checked."""
     excluded: Collection[tuple[str, str]] = ()
+    has_files: bool = True
 
     def check(self, target: Target, value: str) -> None:
-        if target in ("file", "build"):
+        if target in ("file", "build") and self.has_files:
             try:
                 (self._check_file if target == "file" else self._check_build)(value)
             except (OSError, RuntimeError) as error:

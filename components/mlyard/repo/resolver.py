@@ -60,7 +60,7 @@ class Resolver:
                 data = documents.merged(document.data, overrides[entry.name], file.document.start)
                 document = dataclasses.replace(document, data=data)
             root = entry.revision.root if entry.revision else entry.root or self._root
-            references = References(file.name, root, entry.folder, names, everything)
+            references = References(file.name, root, entry.folder, names, everything, entry.has_files)
             if resolved := self._resolve_spec(entry, document, references, problems):
                 if entry.revision:
                     pin = pins.pinned(file, resolved.spec, resolved.builds, entry.revision, problems)
@@ -116,7 +116,7 @@ class Resolver:
                 if isinstance(image := role.container.image, spec.Build):
                     field = ("image",) if isinstance(model, spec.Container) else (*role.path, "image")
                     contexts[role.path] = self._context(entry.folder, image)
-            if isinstance(model, spec.Run):
+            if isinstance(model, spec.Run) and entry.has_files:
                 field = ("program",)
                 files = programs.collect(model, entry.folder, references.root)
             if isinstance(model, spec.ServingExperiment) and model.load.http and model.load.http.body_file:

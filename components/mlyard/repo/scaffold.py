@@ -18,9 +18,12 @@ from mlyard.spec.settings import LOCAL_STACK
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _PACKAGE = Path(__file__).parent.parent
-_KINDS_BY_WORD = {"pool": "NodePool", "tfjob": "TensorFlowJob", "experiment": "ServingExperiment"} | {
-    kind.lower(): kind for kind in spec.KINDS
-}
+_KINDS_BY_WORD = {
+    "pool": "NodePool",
+    "tfjob": "TensorFlowJob",
+    "spark": "SparkJob",
+    "experiment": "ServingExperiment",
+} | {kind.lower(): kind for kind in spec.KINDS}
 
 
 def init(folder: Path, *, examples: bool) -> list[Path]:

@@ -24,11 +24,13 @@ def scale(draft: Draft, model: spec.Spec, part: str, size: str, stack: str | Non
         roles = {role.name: role for role in model.roles}
         if not roles:
             raise MlyardError(f"{model.name} is a {model.kind}. Use `mlyard resize {model.name} SIZE`.")
-        if not (role := roles.get(part or (next(iter(roles)) if len(roles) == 1 or "workers" in roles else ""))):
+        if not (
+            role := roles.get(part or (next(iter(roles)) if len(roles) == 1 or isinstance(model, spec.Run) else ""))
+        ):
             raise MlyardError(
                 f"Say which part of {model.name} to scale, as {model.name}/PART; {suggestion(part, roles)}"
             )
-        field, value = ".".join([*role.path, "replicas"]), str(resized(role.replicas, 0))
+        field, value = ".".join([*role.path, "replicas"]), str(resized(getattr(role.resources, "replicas", 1), 0))
     draft.set_field(model.name, field, value, stack)
 
 

@@ -33,6 +33,8 @@ class Entry:
     """What its files must lie in, if not the repository."""
     foreign: bool = False
     """Whether its file is in another tool's format."""
+    has_files: bool = True
+    """False for a script's job, whose programs are still on the machine that it was written for."""
 
     @property
     def is_job(self) -> bool:
@@ -63,6 +65,10 @@ class Contents:
         if only_if_spec and not looks_like_a_spec(raw):
             return
         self.files.add(path)
+        if foreign.is_a_script(path.name, raw):
+            for each in foreign.of_script(raw, label, self.problems):
+                self.entries.append(Entry("SparkJob", each.data["name"], path.parent, each, has_files=False))
+            return
         parsed = documents.parse(raw, label, self.problems)
         self.complete &= parsed is not None
         for document in parsed or ():

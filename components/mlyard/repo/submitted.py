@@ -117,4 +117,6 @@ def _inherited(stack: ResolvedStack, folder: Path, like: str | None, fields: dic
         home = (stack.root / declared[name].document.start.file.rpartition(":")[2]).parent
         data["image"]["build"] = os.path.relpath(home / job.image.build, folder)
     placement = {"cpu", "memory"} | ({"pool", "mig"} if has_gpus else set())
-    return data | {"workers": job.workers.model_dump(mode="json", exclude_unset=True, include=placement)}
+    if isinstance(job, spec.SparkJob):
+        return data
+    return data | {"workers": job.roles[0].resources.model_dump(mode="json", exclude_unset=True, include=placement)}

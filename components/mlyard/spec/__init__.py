@@ -2,12 +2,13 @@
 
 from mlyard.spec.containers import Build, Container, Mount, Resources, SecretRef
 from mlyard.spec.experiments import ServingExperiment
-from mlyard.spec.jobs import Chief, Evaluator, Job, Run, Schedule, Tasks, TensorFlowJob, Work
+from mlyard.spec.jobs import Chief, Evaluator, Job, Repeatable, Run, Schedule, Tasks, TensorFlowJob, Work
 from mlyard.spec.kinds import App, NodePool, Service, Spec, Volume
 from mlyard.spec.settings import StackSettings
+from mlyard.spec.spark import Driver, Executors, SparkJob
 
 KINDS: dict[str, type[Spec]] = {
-    kind.__name__: kind for kind in (NodePool, Volume, App, TensorFlowJob, Job, ServingExperiment)
+    kind.__name__: kind for kind in (NodePool, Volume, App, TensorFlowJob, Job, SparkJob, ServingExperiment)
 }
 
 __all__ = [
@@ -16,16 +17,20 @@ __all__ = [
     "Build",
     "Chief",
     "Container",
+    "Driver",
     "Evaluator",
+    "Executors",
     "Job",
     "Mount",
     "NodePool",
+    "Repeatable",
     "Resources",
     "Run",
     "Schedule",
     "SecretRef",
     "Service",
     "ServingExperiment",
+    "SparkJob",
     "Spec",
     "StackSettings",
     "Tasks",

@@ -139,38 +139,26 @@ class Work(Spec):
     """Refuse any change that would stop the run before it ends. Deploy `false` first to allow one."""
 
 
-class Run(Container, Work):
-    """What all kinds of job share."""
-
-    NEEDS_A_PROGRAM: ClassVar[bool] = False
-
-    command: Command | None = None
-    """In place of `program`: replaces the image's entrypoint, which `[]` keeps."""
-    program: Program | None = pydantic.Field(default=None, validate_default=True)
-    """A file or subfolder of the spec's folder, shipped with the modules that it imports; or a path in the image."""
-    files: tuple[Annotated[values.RelativePath, refers_to("file")], ...] = ()
-    """Other files of the spec's folder to ship. Patterns such as `conf/*.json` work."""
-    workers: Tasks = pydantic.Field(default_factory=Tasks)
-    run_volume: VolumeName | None = None
-    """The mounted volume that holds `MLYARD_RUN_DIR`. Defaults to the writable one whose path sorts first."""
+class Repeatable(Work):
     schedule: Annotated[
         Schedule | None, pydantic.BeforeValidator(_cron_alone, json_schema_input_type=Schedule | str | None)
     ] = None
     """Run at each tick of a cron line, and not when deployed."""
     retries: int = pydantic.Field(default=3, ge=0, le=1000)
     """How many failures of a task it survives. Evictions and pre-emption do not count."""
+
+
+class Run(Container, Repeatable):
+    """What all kinds of job share."""
+
+    program: Program | None = pydantic.Field(default=None, validate_default=True)
+    """A file or subfolder of the spec's folder, shipped with the modules that it imports; or a path in the image."""
+    files: tuple[Annotated[values.RelativePath, refers_to("file")], ...] = ()
+    """Other files of the spec's folder to ship. Patterns such as `conf/*.json` work."""
+    run_volume: VolumeName | None = None
+    """The mounted volume that holds `MLYARD_RUN_DIR`. Defaults to the writable one whose path sorts first."""
     tensorboard: bool = False
     """Serve the image's TensorBoard on the folders of all its runs, for `mlyard open`."""
-
-    @pydantic.field_validator("program")
-    @classmethod
-    def _one_way_to_start(cls, program: str | None, info: pydantic.ValidationInfo) -> str | None:
-        has_command = info.data.get("command", ()) is not None
-        if program and has_command and "command" in info.data:
-            raise ValueError("the job has a command too; keep one of the two")
-        if cls.NEEDS_A_PROGRAM and not (program or has_command):
-            raise ValueError("is required; name a Python file, or write `command: []` to run the image as it is")
-        return program
 
     @pydantic.field_validator("run_volume")
     @classmethod
@@ -190,6 +178,35 @@ class Run(Container, Work):
     def home(self) -> str | None:
         """The path of the volume that holds the runs' folders."""
         return _home(self.volumes, self.run_volume)
+
+    @property
+    def shipped(self) -> tuple[str, ...]:
+        """What it needs of its folder besides its programs."""
+        return self.files
+
+
+class _Commanded(Model):
+    # As a base, it comes before `program`, whose check must see it.
+    command: Command | None = None
+    """In place of `program`: replaces the image's entrypoint, which `[]` keeps."""
+
+
+class Group(Run, _Commanded):
+    """A job whose tasks all start together."""
+
+    NEEDS_A_PROGRAM: ClassVar[bool] = False
+
+    workers: Tasks = pydantic.Field(default_factory=Tasks)
+
+    @pydantic.field_validator("program")
+    @classmethod
+    def _one_way_to_start(cls, program: str | None, info: pydantic.ValidationInfo) -> str | None:
+        has_command = info.data.get("command", ()) is not None
+        if program and has_command and "command" in info.data:
+            raise ValueError("the job has a command too; keep one of the two")
+        if cls.NEEDS_A_PROGRAM and not (program or has_command):
+            raise ValueError("is required; name a Python file, or write `command: []` to run the image as it is")
+        return program
 
     @property
     def tasks(self) -> dict[str, Tasks]:
@@ -214,7 +231,7 @@ def _home(volumes: Mounts, run_volume: str | None) -> str | None:
     )
 
 
-class Job(Run):
+class Job(Group):
     """Any program, run once on one worker or several."""
 
     kind: Literal["Job"] = "Job"
@@ -222,7 +239,7 @@ class Job(Run):
     """With `pytorch`, workers start together and get what `torch.distributed` needs."""
 
 
-class TensorFlowJob(Run):
+class TensorFlowJob(Group):
     """A program that runs once on a TensorFlow cluster, each task with its `TF_CONFIG`."""
 
     NEEDS_A_PROGRAM: ClassVar[bool] = True

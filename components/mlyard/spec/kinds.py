@@ -25,10 +25,16 @@ class Role:
     container: Container
     resources: Resources
     replicas: int
+    elastic: int = 0
+    """How many of the replicas join only when there is room."""
 
     @property
     def name(self) -> str:
         return self.path[-1]
+
+    @property
+    def essential(self) -> int:
+        return self.replicas - self.elastic
 
 
 class Spec(Model):

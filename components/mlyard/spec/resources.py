@@ -35,6 +35,9 @@ RUN_ID = f"{GROUP}/run-id"
 SUBMITTED = f"{GROUP}/submitted"
 """Marks the objects of a job that `submit` made, and that no update touches."""
 TRIAL = f"{GROUP}/trial"
+GANG = f"{GROUP}/gang"
+"""Marks a JobSet whose annotation of this name lists the pods that it needs room for."""
+EXECUTOR_ID = "spark-exec-id"
 TASK_ROLE = "jobset.sigs.k8s.io/replicatedjob-name"
 TASK_INDEX = "batch.kubernetes.io/job-completion-index"
 KARPENTER_POOL = "karpenter.sh/nodepool"
@@ -108,6 +111,10 @@ def seconds_run(run: Object) -> float:
 
 def is_to_be_retried(run: Object) -> bool:
     return bool(run["spec"].get("retried", 0) > run.get("status", {}).get("retried", 0))
+
+
+def run_of(obj: Object) -> tuple[str, str | None]:
+    return obj["metadata"]["namespace"], labels_of(obj).get(RUN_ID)
 
 
 def is_submitted(obj: Object) -> bool:

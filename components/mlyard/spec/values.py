@@ -105,6 +105,11 @@ def canonical_cpu(text: str) -> str:
     return f"{int(millicores)}m" if int(millicores) % 1000 else str(int(millicores) // 1000)
 
 
+def cpus(text: str) -> Decimal:
+    canonical = canonical_cpu(text)
+    return Decimal(canonical[:-1]) / 1000 if canonical.endswith("m") else Decimal(canonical)
+
+
 def seconds(duration: str) -> int:
     if not re.fullmatch(r"(\d{1,7} ?[dhms] ?){1,4}", duration, re.ASCII):
         raise ValueError(f"{duration!r} is not a length of time; write one such as 90s, 30m, 1h30m or 3d")

@@ -53,7 +53,7 @@ def test_from_the_wheel_to_a_trained_model_on_the_sandbox(yard):
     yard.run(UV, "build", f"--out-dir={yard.root.parent}", CHECKOUT)
     install(yard, next(yard.root.parent.glob("*.whl")))
     yard.mlyard("init", "--examples")
-    yard.set_stack(include=["*", "!experiments", "!apps/mnist-spark"])
+    yard.set_stack(include=["*", "!experiments", "!apps/mnist-spark", "!notebook", "!primes"])
     yard.mlyard("up")
     assert len(set(re.findall(r"has GPU (GPU-simulated\S+)", check_the_examples_work(yard)))) == 2
     [first] = yard.runs("mnist")
@@ -80,7 +80,7 @@ def test_from_the_wheel_to_a_trained_model_on_the_sandbox(yard):
 
     (yard.root / "apps/datasets.yaml").unlink()
     assert "no Volume named 'datasets'" in yard.mlyard("up", code=1).stderr
-    shutil.rmtree(yard.root / "apps/mnist")
+    yard.set_stack(include=["gpu", "embedder"])
     assert "volume datasets would be deleted" in yard.mlyard("up", code=3).stderr
     assert model.exists()
 
@@ -98,7 +98,7 @@ def test_from_a_git_url_to_someone_elses_cluster_with_one_node_no_gpu_and_no_sha
 
         install(yard, f"git+file://{CHECKOUT}")
         yard.mlyard("init", "--examples", "--context=laptop")
-        yard.set_stack(include=["*", "!experiments", "!apps/mnist-spark"])
+        yard.set_stack(include=["*", "!experiments", "!apps/mnist-spark", "!notebook", "!primes"])
         # That cluster reaches no public registry, so the stack says what an air-gapped one would.
         yard.set_stack(images={"builder": "docker", **theirs.sandbox.read("images")})
         yard.mlyard("up")

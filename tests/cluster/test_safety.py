@@ -1,4 +1,3 @@
-import json
 import re
 
 import pytest
@@ -57,26 +56,7 @@ def test_every_object_of_the_example_stacks_and_of_a_large_job_passes_the_strict
     yard.set_stack("large", cluster={"context": "other", "platform": False}, include=["large", "nas"])
     yard.set_stack("large", images={"builder": "docker"})
     objects = render.objects(Repository(yard.root if name == "large" else CHECKOUT).resolve(name))
-    job_sets = [
-        {"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet", "metadata": {"name": run}, "spec": template}
-        for obj in objects
-        if obj["kind"] == "Submission" and "experiment" not in obj["spec"]
-        for run, template in [(f"{obj['metadata']['name']}-{obj['spec']['runId']}", obj["spec"]["template"])]
-    ]
-    # JobSet's schema knows a Job's fields, but not the rules for their values.
-    jobs = [
-        {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": each["name"]}, **each["template"]}
-        for job_set in job_sets
-        for each in job_set["spec"]["replicatedJobs"]
-    ]
-    assert jobs
-    # A dry run makes no namespace for the objects after it.
-    items = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects + job_sets + jobs})
-    items = items.replace(f'"namespace": "mlyard-{name}"', '"namespace": "default"')
-    items = items.replace('"nodePort": 30500', '"nodePort": 30599')
-    flags = ["--server-side", "--force-conflicts", "--dry-run=server", "--validate=strict", "--filename=-"]
-    done = yard.kubectl("apply", "--namespace=", *flags, stdin=items)
-    assert len(done.stdout.splitlines()) == len(objects + job_sets + jobs)
+    yard.dry_run(objects, name)
 
 
 def test_destroying_a_second_stack_stops_its_job_keeps_its_data_and_leaves_the_first_whole(yard):

@@ -5,12 +5,11 @@ import jsonschema
 import pytest
 import yaml
 
-from mlyard.repo import spec_files
 from mlyard.spec import schema
 from support import CHECKOUT
 from support.files import app
 
-EXAMPLES = [file for top in ("apps", "gpu", "stacks") for file in spec_files.yaml_files(CHECKOUT / top)]
+EXAMPLES = [file for top in ("apps", "gpu", "stacks") for file in sorted((CHECKOUT / top).rglob("*.yaml"))]
 
 
 @pytest.mark.parametrize(("name", "current"), [("spec", schema.spec_schema), ("stack", schema.stack_schema)])

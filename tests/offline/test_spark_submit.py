@@ -16,7 +16,7 @@ SETTING = "A='one two'; B=; export C=c D=\"$A\"\nLIST=(x 'y z'\n  # none\n  $A)\
 def imported(repo, script):
     file = repo.write("submit.sh", script if isinstance(script, bytes) else script.encode())
     models, problems = repository.standalone(spec_files.read_files([file]))
-    return [foreign.as_written(each) for each in models], "\n".join(map(str, problems))
+    return [each.as_written() for each in models], "\n".join(map(str, problems))
 
 
 @pytest.mark.parametrize(

@@ -22,5 +22,5 @@ def read_with_one_part_broken(data, document):
     holder[key] = data.draw(st.sampled_from([None, "x", 0, [], ["x"], [[]], {}, {"x": "y"}]))
     contents = spec_files.Contents()
     contents.add(CHECKOUT / "none.yaml", "none.yaml", yaml.safe_dump(broken).encode())
-    models, problems = repository.standalone(contents)
+    models, problems = repository.standalone(contents.finish({}))
     assert models or any(each.severity == "error" for each in problems)

@@ -62,6 +62,23 @@ def morphling(server=None, client=None):
     }
 
 
+def zoe_service(name="main", **fields):
+    defaults = {"image": "python:3.11-slim-bookworm", "command": None, "environment": [], "ports": [], "volumes": []}
+    defaults |= {"monitor": True, "startup_order": 0, "essential_count": 1, "total_count": 1}
+    resources = {"memory": {"min": 2**26, "max": 2**26}, "cores": {"min": 0.01, "max": None}}
+    return {"name": name, **defaults, "resources": resources} | fields
+
+
+def zapp(*services, **fields):
+    return {
+        "name": "theirs",
+        "version": 3,
+        "will_end": False,
+        "size": 512,
+        "services": list(services or [zoe_service()]),
+    } | fields
+
+
 def tf_job(name="theirs", **roles):
     return {
         "apiVersion": "kubeflow.org/v1",

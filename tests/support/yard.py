@@ -58,6 +58,29 @@ class Yard(Files):
         flags = [f"--kubeconfig={self.sandbox.kubeconfig}", f"--cache-dir={self.root.parent}/kube-cache"]
         return self.run(catalog.KUBECTL.program, *flags, "--namespace=mlyard-local", *arguments, **options)
 
+    def dry_run(self, objects, stack):
+        """Have the API server check the objects, and the JobSets and Jobs that would be made from them."""
+        job_sets = [
+            {"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet", "metadata": {"name": run}, "spec": template}
+            for obj in objects
+            if obj["kind"] == "Submission" and "experiment" not in obj["spec"]
+            for run, template in [(f"{obj['metadata']['name']}-{obj['spec']['runId']}", obj["spec"]["template"])]
+        ]
+        # JobSet's schema knows a Job's fields, but not the rules for their values.
+        jobs = [
+            {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": each["name"]}, **each["template"]}
+            for job_set in job_sets
+            for each in job_set["spec"]["replicatedJobs"]
+        ]
+        assert jobs
+        # A dry run makes no namespace for the objects after it.
+        items = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects + job_sets + jobs})
+        items = items.replace(f'"namespace": "mlyard-{stack}"', '"namespace": "default"')
+        items = items.replace('"nodePort": 30500', '"nodePort": 30599')
+        flags = ["--server-side", "--force-conflicts", "--dry-run=server", "--validate=strict", "--filename=-"]
+        done = self.kubectl("apply", "--namespace=", *flags, stdin=items)
+        assert len(done.stdout.splitlines()) == len(objects + job_sets + jobs)
+
     def api(self):
         return Api("mlyard-sandbox", str(self.sandbox.kubeconfig))
 

@@ -14,7 +14,7 @@ from mlyard.errors import MlyardError
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 for command in (
-    *(files.init, files.new, files.validate, files.render, files.import_file, files.schema),
+    *(files.init, files.new, files.validate, files.render, files.import_file, files.schema, files.catalog),
     *(reports.diff, editing.set_fields, editing.resize, editing.rerun, editing.promote, github.workflows),
     *(deploy.up, reports.preview, reports.drift, deploy.recover, deploy.destroy, deploy.env),
     *(live.status, live.gpus, live.logs, live.wait, live.open_port, live.shell, live.doctor),

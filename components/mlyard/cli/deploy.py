@@ -115,7 +115,7 @@ def _say_what_next(stack: "ResolvedStack", rows: list["Row"]) -> None:
     tuners = [row.name for row in rows if row.kind == "ServingExperiment"]
     if job := next((row.name for row in rows if row.run_id and row.name not in tuners), None):
         steps |= {f"logs {job} --follow": "watch the job", f"wait {job}": "exit 0 once it has succeeded"}
-    apps = (each.spec for each in stack.specs.values() if isinstance(each.spec, spec.App))
+    apps = (each.spec for each in stack.specs.values() if isinstance(each.spec, spec.App) and not each.spec.ends)
     if served := next(((app, name) for app in apps for name, each in app.services.items() if each.ports), None):
         app, service = served
         steps[f"open {app.name}" + f"/{service}" * (len(app.services) > 1)] = "reach the server from this machine"

@@ -1,13 +1,15 @@
 """Commands that need only the files: no Pulumi and no cluster."""
 
 import dataclasses
+import json
 import sys
+import threading
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from mlyard.cli.output import Format, FormatOption, StackOption, print_json
+from mlyard.cli.output import Format, FormatOption, StackOption, print_json, print_table, table
 
 
 def init(
@@ -29,28 +31,91 @@ def init(
 
 
 def new(
-    kind: Annotated[str, typer.Argument(help="app, job, tfjob, spark, experiment, volume or pool.")],
-    name: Annotated[str, typer.Argument(help="The spec's name.")],
+    words: Annotated[
+        list[str],
+        typer.Argument(metavar="[KIND] NAME", help="KIND: app, job, tfjob, spark, experiment, volume or pool."),
+    ],
+    source: Annotated[
+        str | None, typer.Option("--from", metavar="APP", help="In place of KIND: an app to copy.")
+    ] = None,
 ) -> None:
     """Write a spec that works as it is, to edit from there."""
     from mlyard.repo import Repository, scaffold
+    from mlyard.repo import catalog as apps
 
+    if len(words) != (1 if source else 2):
+        raise typer.BadParameter("write `mlyard new KIND NAME`, or `mlyard new NAME --from APP`")
+    repository = Repository.current()
     try:
-        written = scaffold.new(Repository.current(), kind, name)
+        written = apps.new_from(repository, source, *words) if source else scaffold.new(repository, *words)
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
     for path in written:
         print(f"wrote {path}", file=sys.stderr)
 
 
+def catalog(
+    name: Annotated[
+        str | None, typer.Argument(help="Only this app, with its README and what its options mean.")
+    ] = None,
+    output: FormatOption = Format.TEXT,
+) -> None:
+    """List the repository's apps, with their versions, READMEs, logos and options."""
+    from mlyard.errors import MlyardError
+    from mlyard.impact.formats import printable
+    from mlyard.repo import Repository, documents, problems
+    from mlyard.repo import catalog as apps
+
+    everything = apps.listings(repository := Repository.current())
+    for problem in (errors := [each for each in repository.contents.problems if each.severity == "error"]):
+        print(problem, file=sys.stderr)
+    if not (listed := [each for each in everything if name in (None, each.name)]) and name:
+        raise MlyardError(f"No app is named {name!r}; {problems.suggestion(name, [each.name for each in everything])}")
+    if output is Format.JSON:
+        print_json({"apps": [dataclasses.asdict(each) for each in listed]})
+        raise typer.Exit(int(bool(errors)))
+    cells = (
+        [
+            each.name,
+            each.kind,
+            each.version,
+            each.description,
+            each.readme,
+            each.logo,
+            ", ".join(its["name"] for its in each.options),
+        ]
+        for each in listed
+    )
+    headings = ["NAME", "KIND", "VERSION", "DESCRIPTION", "README", "LOGO", "OPTIONS"]
+    print_table(table(headings, ([cell or "" for cell in row] for row in cells)))
+    if name and (options := listed[0].options):
+        print()
+        rows = ([f"{each['key']}.{each['name']}", json.dumps(each["default"]), each["description"]] for each in options)
+        print_table(table(["OPTION", "DEFAULT", "MEANING"], rows))
+    if name and (readme := listed[0].readme):
+        text = documents.decode(documents.read_bytes(repository.root / readme), "replace")
+        print("", *map(printable, text.splitlines()), sep="\n")
+    raise typer.Exit(int(bool(errors)))
+
+
 def validate(
     paths: Annotated[list[Path] | None, typer.Argument(help="Only these files or folders.")] = None,
     stack: Annotated[str | None, typer.Option("--stack", "-s", help="Only this stack. By default, all.")] = None,
     output: FormatOption = Format.TEXT,
+    serve: Annotated[
+        bool, typer.Option("--serve", help="Answer Zoe's validation endpoint instead, on loopback.")
+    ] = False,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="For --serve.")] = 5001,
 ) -> None:
     """Report every problem in the specs and stack files. Given files, it also works outside a repository."""
     from mlyard.repo import InvalidError, Repository, problems, repository
 
+    if serve:
+        from mlyard.repo import zapp_endpoint
+
+        with zapp_endpoint.serving(port) as url:
+            print(url, flush=True)
+            threading.Event().wait()
     stacks = [stack] if stack else []
     try:
         found = repository.problems_in(paths, stacks) if paths else Repository.current().problems(stacks)
@@ -92,13 +157,13 @@ def render(
 
 
 def import_file(
-    file: Annotated[Path, typer.Argument(help="A TFJob, a Morphling experiment, or a spark-submit script.")],
+    file: Annotated[Path, typer.Argument(help="A ZApp, TFJob, Morphling experiment or spark-submit script.")],
     output: Annotated[str, typer.Option("--format", help="yaml or json.")] = "yaml",
 ) -> None:
     """Print another tool's file as mlyard specs, and say on standard error what does not carry over."""
     from mlyard.errors import MlyardError
     from mlyard.render import text
-    from mlyard.repo import InvalidError, foreign, problems, repository, spec_files
+    from mlyard.repo import InvalidError, problems, repository, spec_files
 
     if output not in ("yaml", "text", "json"):
         raise typer.BadParameter("must be yaml or json", param_hint="--format")
@@ -109,7 +174,7 @@ def import_file(
         raise MlyardError(f"{file} holds nothing to import.")
     for problem in found:
         print(problem, file=sys.stderr)
-    written = [foreign.as_written(model) for model in models]
+    written = [model.as_written() for model in models]
     if output == "json":
         print_json(written)
     else:

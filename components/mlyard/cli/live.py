@@ -144,21 +144,27 @@ def wait(
 def open_port(
     target: Target,
     stack: StackOption = "local",
-    port: Annotated[str | None, typer.Option(help="The name of the service's port. By default, its first.")] = None,
+    port: Annotated[
+        str | None, typer.Option(help="The name of the service's port. By default, its default or first.")
+    ] = None,
     local_port: Annotated[int, typer.Option(min=0, max=65535, help="By default, any free one.")] = 0,
     browser: Annotated[bool, typer.Option(help="At a desktop's terminal, also open the URL.")] = True,
     output: FormatOption = Format.TEXT,
 ) -> None:
     """Forward a port on loopback to a server, and print its URL. Ctrl-C ends it."""
     from mlyard.cli import connection
-    from mlyard.cluster import kubectl, targets
+    from mlyard.cluster import endpoints, kubectl, targets
     from mlyard.cluster import status as states
 
     api, deployed = connection.open_stack(stack)
     states.rows(api, deployed, [target.partition("/")[0]])
-    pod, number = targets.port_of(api, deployed, target, port)
-    with kubectl.port_forward(deployed, f"pod/{pod['metadata']['name']}", number, local_port) as forward:
-        url = f"http://127.0.0.1:{forward.port}"
+    pod, endpoint = targets.endpoint_of(api, deployed, target, port)
+    if endpoint.protocol == "udp":
+        raise MlyardError(
+            f"{endpoint.port} is a UDP port, which Kubernetes cannot forward. Choose another with --port."
+        )
+    with kubectl.port_forward(deployed, f"pod/{pod['metadata']['name']}", endpoint.number, local_port) as forward:
+        url = endpoints.forwarded(api, deployed, target.partition("/")[0], endpoint, forward.port)
         print(json.dumps({"url": url}) if output is Format.JSON else url, flush=True)
         say("Press Ctrl-C to stop.")
         if browser and sys.stdout.isatty() and (sys.platform == "darwin" or "DISPLAY" in os.environ):

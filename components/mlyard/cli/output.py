@@ -56,9 +56,16 @@ def status_table(rows: Iterable["Row"]) -> "Table":
 
 
 def print_details(row: "Row") -> None:
-    """Print the last lines of what failed, and a job's runs."""
+    """Print the last lines of what failed, its endpoints, and a job's runs."""
     for line in ["", *row.output.strip().splitlines()] if row.output else ():
         print(line and f"  | {''.join(letter if letter.isprintable() else ' ' for letter in line)}")
+    if row.endpoints:
+        print()
+        ways = (
+            [each.title, each.url, f"mlyard open {row.name}/{each.service} --port {each.port}"]
+            for each in row.endpoints
+        )
+        print_table(table(["ENDPOINT", "URL", "FROM HERE"], ways))
     cells = [
         [
             *(run.run_id, _commit(run.commit), run.outcome, run.started_at or ""),

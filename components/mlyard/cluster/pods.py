@@ -38,6 +38,10 @@ def has_ended(pod: Object) -> bool:
     return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
 
 
+def is_gated(pod: Object) -> bool:
+    return {"name": resources.GATE} in pod["spec"].get("schedulingGates", ())
+
+
 def role(pod: Object) -> str | None:
     """Return its service in an app, or its role in a job."""
     labels = resources.labels_of(pod)
@@ -46,12 +50,16 @@ def role(pod: Object) -> str | None:
 
 def index(pod: Object) -> int:
     labels = resources.labels_of(pod)
-    return int(labels.get(resources.EXECUTOR_ID) or labels.get(resources.TASK_INDEX) or 0)
+    return int(
+        labels.get(resources.INSTANCE) or labels.get(resources.EXECUTOR_ID) or labels.get(resources.TASK_INDEX) or 0
+    )
 
 
 def short_name(pod: Object) -> str:
-    """Return `worker-1` for a job's pod, and `server-x7k2p` for an app's."""
+    """Return `worker-1` for a job's pod, `worker1` for an instance, and `server-x7k2p` for any other of an app."""
     labels = resources.labels_of(pod)
+    if resources.INSTANCE in labels:
+        return f"{role(pod)}{index(pod)}"
     if resources.TASK_ROLE in labels:
         return f"{role(pod)}-{index(pod)}"
     name = str(pod["metadata"]["name"])
@@ -64,6 +72,9 @@ def trouble(pod: Object, events: Iterable[Object] = ()) -> Trouble | None:
     said = {
         e.get("reason"): e.get("message") for e in events if e["involvedObject"].get("uid") == pod["metadata"]["uid"]
     }
+    if is_gated(pod):
+        reason = resources.annotations_of(pod).get(resources.GATE)
+        return Trouble(f"no node fits: {reason}", _PASSING_SECONDS) if reason else None
     if unscheduled := resources.condition(pod, "PodScheduled", "False"):
         if any(reason in said for reason in _NODE_IS_COMING):
             return Trouble("waiting for a new node", float("inf"))

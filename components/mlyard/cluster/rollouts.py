@@ -44,7 +44,7 @@ def workloads(objects: Iterable[Object]) -> list[Workload]:
     return [
         Workload(obj["kind"], obj["metadata"]["namespace"], obj["metadata"]["name"])
         for obj in objects
-        if obj["kind"] in KINDS
+        if obj["kind"] in KINDS and resources.ELASTIC not in resources.labels_of(obj)
     ]
 
 

@@ -5,8 +5,9 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from http import HTTPStatus
 
-from mlyard.cluster import gpus, pods, runs, usage
+from mlyard.cluster import endpoints, gpus, pods, runs, usage
 from mlyard.cluster.api import Api, ApiError
+from mlyard.cluster.endpoints import Endpoint
 from mlyard.cluster.rollouts import Snapshot
 from mlyard.errors import MlyardError
 from mlyard.repo import Stack
@@ -32,6 +33,7 @@ class Row:
     commit: str | None = None
     pinned: bool = False
     history: tuple[runs.Past, ...] = ()
+    endpoints: tuple[Endpoint, ...] = ()
 
     @property
     def settled(self) -> bool:
@@ -58,8 +60,11 @@ def rows(api: Api, stack: Stack, names: Sequence[str] = ()) -> list[Row]:
         if name not in by_name:
             fix = suggestion(name, by_name, "" if by_name else "run `mlyard up` first")
             raise MlyardError(f"Stack {stack.name} has deployed nothing named {name!r}; {fix}")
-    commit = deployed_commit(api, stack)
-    return [dataclasses.replace(by_name[name], commit=by_name[name].commit or commit) for name in names or by_name]
+    commit, reachable = deployed_commit(api, stack), endpoints.of_stack(api, stack)
+    return [
+        dataclasses.replace(by_name[name], commit=by_name[name].commit or commit, endpoints=tuple(reachable[name]))
+        for name in names or by_name
+    ]
 
 
 def deployed_commit(api: Api, stack: Stack) -> str | None:
@@ -120,12 +125,17 @@ class _Reader:
         for deployment in self._own(self._here, "Deployment", "App"):
             by_app[resources.labels_of(deployment)[resources.NAME]].append(deployment)
         for deployments in by_app.values():
-            progress = {resources.labels_of(each)[resources.SERVICE]: self._here.progress(each) for each in deployments}
-            trouble = next((each.trouble for each in progress.values() if each.trouble), None)
+            progress = [(each, self._here.progress(each)) for each in deployments]
+            ready, wanted = collections.Counter[str](), collections.Counter[str]()
+            for deployment, each in progress:
+                ready[resources.labels_of(deployment)[resources.SERVICE]] += each.ready
+                wanted[resources.labels_of(deployment)[resources.SERVICE]] += each.wanted
+            needed = [pair for pair in progress if resources.ELASTIC not in resources.labels_of(pair[0])]
+            trouble = next((each.trouble for _, each in needed if each.trouble), None)
             failing = trouble and trouble.patience != float("inf")
-            state = READY if all(each.done for each in progress.values()) else FAILING if failing else STARTING
-            detail = ", ".join(f"{service} {each.ready}/{each.wanted}" for service, each in progress.items())
-            for deployment, each in zip(deployments, progress.values(), strict=True):
+            state = READY if all(each.done for _, each in needed) else FAILING if failing else STARTING
+            detail = ", ".join(f"{service} {ready[service]}/{count}" for service, count in wanted.items())
+            for deployment, each in needed:
                 pool = resources.labels_of(deployment).get(resources.POOL)
                 if pool and each.trouble and "Insufficient nvidia.com/" in each.trouble.cause:
                     [(resource, count)] = usage.gpus_of(deployment["spec"]["template"]["spec"]).most_common(1)
@@ -176,7 +186,9 @@ class _Reader:
                 is_whole = len(running) >= wanted
             facts.append(failure and f"last failure: {failure['task']}: {failure['cause']}")
             state = state if is_whole else STARTING
-            trouble = self._here.worst_trouble(pod for pod in tasks if not pods.has_ended(pod))
+            trouble = self._here.worst_trouble(
+                pod for pod in tasks if not pods.has_ended(pod) and resources.ELASTIC not in resources.labels_of(pod)
+            )
         row = _row(submission, state, ", ".join(filter(None, facts)), trouble)
         return dataclasses.replace(row, output=failure["output"]) if failure and phase is Phase.FAILED else row
 

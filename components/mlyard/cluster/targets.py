@@ -2,8 +2,9 @@
 
 import contextlib
 
-from mlyard.cluster import pods
+from mlyard.cluster import endpoints, pods
 from mlyard.cluster.api import Api, ApiError
+from mlyard.cluster.endpoints import Endpoint
 from mlyard.errors import MlyardError
 from mlyard.repo import Stack
 from mlyard.repo.problems import suggestion
@@ -27,24 +28,24 @@ def pods_of(api: Api, stack: Stack, target: str, *, may_be_gone: bool = False) -
     return chosen
 
 
-def port_of(api: Api, stack: Stack, target: str, port_name: str | None) -> tuple[Object, int]:
-    """Return a ready pod of an app's service, and the number of its named or first port."""
+def endpoint_of(api: Api, stack: Stack, target: str, port_name: str | None) -> tuple[Object, Endpoint]:
+    """Return a ready pod of a service, and its named, default or first port."""
     name, _, part = target.partition("/")
-    services = api.list("Service", stack.namespace, stack.labels | {resources.NAME: name})
-    by_part = {resources.labels_of(service).get(resources.SERVICE, ""): service for service in services}
-    if not by_part:
+    if not (offered := endpoints.of_stack(api, stack)[name]):
         raise MlyardError(f"{name} has no ports; add `ports:` to a service, or `tensorboard: true` to a job")
-    if not part and len(by_part) == 1:
-        [part] = by_part
-    if part not in by_part:
-        raise MlyardError(f"Say which service to open: {', '.join(f'{name}/{each}' for each in by_part)}")
-    ports = {port["name"]: port["port"] for port in by_part[part]["spec"]["ports"]}
-    if port_name and port_name not in ports:
-        raise MlyardError(f"{name}/{part} has no port {port_name!r}; {suggestion(port_name, ports)}")
-    ready = [pod for pod in pods_of(api, stack, f"{name}/{part}") if pods.is_ready(pod)]
-    if not ready:
-        raise MlyardError(f"{name}/{part} has no ready pod; `mlyard status` says why")
-    return ready[0], ports[port_name or next(iter(ports))]
+    services = list(dict.fromkeys(each.service for each in offered))
+    service = part if part in services else part.rstrip("0123456789")
+    chosen = [each for each in offered if service == each.service or not part]
+    if port_name and chosen and port_name not in (ports := {each.port for each in chosen}):
+        raise MlyardError(f"{target} has no port {port_name!r}; {suggestion(port_name, ports)}")
+    chosen = [each for each in chosen if port_name in (None, each.port)]
+    chosen = [each for each in chosen if each.default] or chosen
+    if len({each.service for each in chosen}) != 1:
+        raise MlyardError(f"Say which service to open: {', '.join(f'{name}/{each}' for each in services)}")
+    target = f"{name}/{part or chosen[0].service}"
+    if not (ready := [pod for pod in pods_of(api, stack, target, may_be_gone=True) if pods.is_ready(pod)]):
+        raise MlyardError(f"{target} has no ready pod; `mlyard status` says why")
+    return ready[0], chosen[0]
 
 
 def _parts(pod: Object) -> set[str]:

@@ -1,5 +1,6 @@
 """The log of a spec, from its pods and from what the controller has saved of those that are gone."""
 
+import re
 from collections.abc import Callable, Collection, Iterator
 
 from mlyard.cluster import logs, pods, runs, status, targets
@@ -51,5 +52,5 @@ def _pods(api: Api, stack: Stack, target: str, run: Object | None) -> list[Objec
 def _saved(api: Api, run: Object | None, target: str, tail: int | None, but: Collection[str]) -> Iterator[logs.Line]:
     part = target.partition("/")[2]
     for task, lines in logs.saved(api, run).items() if run else ():
-        if task not in but and part in ("", task, task.rpartition("-")[0]):
+        if task not in but and part in ("", task, re.sub(r"-?\d+$", "", task)):
             yield from ((task, line) for line in lines[0 if tail is None else max(len(lines) - tail, 0) :])

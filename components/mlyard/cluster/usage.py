@@ -87,10 +87,13 @@ class Usage:
         return [each for each in self._api.list("Workload") if resources.POOL in resources.labels_of(each)]
 
     @functools.cached_property
+    def alive(self) -> list[Object]:
+        return self._api.list("Pod", fields="status.phase!=Succeeded,status.phase!=Failed")
+
+    @functools.cached_property
     def placed(self) -> list[Object]:
         """The pods that take up room on a node."""
-        alive = self._api.list("Pod", fields="status.phase!=Succeeded,status.phase!=Failed")
-        return [pod for pod in alive if pod["spec"].get("nodeName")]
+        return [pod for pod in self.alive if pod["spec"].get("nodeName")]
 
     @functools.cached_property
     def holds(self) -> list[Hold]:
@@ -143,8 +146,14 @@ class Usage:
         held = collections.Counter[tuple[str, str]]()
         queued = {resources.run_of(each) for each in self.workloads if is_admitted(each) and pool_name(each) == pool}
         for hold in self.held(pool, resource):
-            held[hold.holder] += hold.gpus * (resources.run_of(hold.pod) not in queued)
+            is_queued = resources.run_of(hold.pod) in queued and resources.ELASTIC not in resources.labels_of(hold.pod)
+            held[hold.holder] += hold.gpus * (not is_queued)
         return max(self.total(pool, resource) - (held | self.reserved(pool, resource)).total(), 0)
+
+    def unclaimed(self, pool: str, resource: str) -> int:
+        """Return the GPUs that no run has been given or is waiting for."""
+        claims = (demand(each) for each in self.workloads if pool_name(each) == pool and each["spec"]["active"])
+        return self.for_jobs(pool, resource) - sum(needed(each)[resource] for each in claims)
 
     def reserved(self, pool: str, resource: str) -> collections.Counter[tuple[str, str]]:
         wanted = collections.Counter[tuple[str, str]]()

@@ -16,7 +16,7 @@ import kopf
 
 from mlyard.cluster import pods, usage
 from mlyard.cluster.api import Api
-from mlyard.controller import pools, result_service, runs
+from mlyard.controller import gates, pools, result_service, runs
 from mlyard.errors import MlyardError
 from mlyard.spec import resources
 
@@ -81,6 +81,12 @@ def _watch_runs(passes: Passes) -> None:
         passes.request((str(namespace), labels[resources.NAME]))
 
 
+def _watch_gates(passes: Passes) -> None:
+    @kopf.on.event("v1", "pods", labels={resources.INSTANCE: kopf.PRESENT, resources.NAME: kopf.PRESENT})
+    async def instance_changed(namespace: str | None, labels: Mapping[str, str], **_: Any) -> None:
+        passes.request((str(namespace), labels[resources.NAME]))
+
+
 def _has_news(pod: resources.Object) -> bool:
     return pods.has_ended(pod) or resources.is_leaving(pod) or pods.trouble(pod) is not None
 
@@ -124,6 +130,7 @@ def main() -> None:
     api = Api(None)
     passes = Passes(functools.partial(runs.reconcile, api))
     _watch_runs(passes)
+    _watch_gates(Passes(functools.partial(gates.reconcile, api)))
     if "--pools" in sys.argv:
         _watch_pools(Passes(lambda: math.inf if pools.reconcile(api) else 1), passes)
 

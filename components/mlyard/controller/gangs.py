@@ -11,15 +11,25 @@ from mlyard.spec.resources import Object
 
 
 def free_room(api: Api, now: Usage) -> Room:
-    """Return what is free once the runs that have started have all their pods."""
+    """Return what is free once the runs and apps that have begun have all the pods that they need."""
     room = Room(now)
-    for job_set in api.list("JobSet", labels={resources.GANG: "true"}):
-        if not (job_set.get("status", {}).get("terminalState") or resources.is_leaving(job_set)):
-            run = resources.run_of(job_set)
-            placed = [pods.role(pod) for pod in now.placed if resources.run_of(pod) == run]
-            for role in json.loads(resources.annotations_of(job_set)[resources.GANG]):
+    for holder in (each for kind in ("JobSet", "Service") for each in api.list(kind, labels={resources.GANG: "true"})):
+        its = [pod for pod in now.alive if _spec_of(pod) == _spec_of(holder) and not pods.is_gated(pod)]
+        is_over = holder.get("status", {}).get("terminalState") or resources.is_leaving(holder)
+        if not is_over and (its or holder["kind"] == "JobSet"):
+            placed = [pods.role(pod) for pod in its if pod["spec"].get("nodeName")]
+            for role in plan_of(holder):
                 room.take(role["spec"], max(role["pods"] - placed.count(role["role"]), 0))
     return room
+
+
+def plan_of(holder: Object) -> list[Object]:
+    plan: list[Object] = json.loads(resources.annotations_of(holder).get(resources.GANG, "[]"))
+    return plan
+
+
+def _spec_of(obj: Object) -> tuple[str, str | None]:
+    return obj["metadata"]["namespace"], resources.labels_of(obj).get(resources.NAME)
 
 
 def orphans(its_pods: list[Object]) -> list[Object]:

@@ -15,6 +15,7 @@ def launch(api: Api, wanted: Object, run: Object) -> None:
     metadata, ask = records.owned_by(run), wanted.get("queue", {})
     template = _template(wanted, run)
     files = {"binaryData": wanted.get("files", {}), "data": _addresses(metadata["name"], template)}
+    files["data"][resources.EXECUTION] = resources.execution(run["spec"]["runId"])
     marks = {"labels": metadata["labels"] | ({resources.POOL: ask["pool"]} if ask else {})}
     if "gang" in wanted:
         marks["labels"][resources.GANG] = "true"

@@ -66,5 +66,5 @@ def watch_over(api: Api, wanted: Object, run: Object, job_set: Object, its_pods:
 
 def _cannot_start(pod: Object) -> pods.Trouble | None:
     trouble = pods.trouble(pod)
-    is_needed = resources.labels_of(pod).get(resources.TASK_ROLE) != "evaluator"
+    is_needed = pods.role(pod) != "evaluator" and resources.ELASTIC not in resources.labels_of(pod)
     return trouble if trouble and is_needed and trouble.cause.startswith(("bad image", "cannot start")) else None

@@ -42,7 +42,8 @@ def admits(api: Api, wanted: Object, workload: Object | None, metadata: Object) 
     # The queue is strict, so a run that cannot fit even when no other runs would block all behind it.
     fits = usage.needed(ask["asks"]) <= collections.Counter(pool.get("status", {}).get("forJobs", {}))
     place = {"queueName": name, "active": fits, "priority": ask["priority"]}
-    if workload and (usage.pool_name(workload), usage.demand(workload)) != (ask["pool"], ask["asks"]):
+    body = place | {"podSets": _pod_sets(wanted)}
+    if workload and (usage.pool_name(workload), usage.demand(workload)) != (ask["pool"], usage.demand({"spec": body})):
         api.delete(workload)
         workload = None
     if workload and is_evicted(workload):
@@ -55,7 +56,7 @@ def admits(api: Api, wanted: Object, workload: Object | None, metadata: Object) 
     if workload is None:
         own = metadata | {"labels": metadata["labels"] | {resources.POOL: ask["pool"]}}
         own["annotations"] = {resources.TEAM: ask["team"]} if "team" in ask else {}
-        api.create({"kind": "Workload", "metadata": own, "spec": place | {"podSets": _pod_sets(wanted)}})
+        api.create({"kind": "Workload", "metadata": own, "spec": body})
     elif not place.items() <= workload["spec"].items():
         api.patch(workload, {"spec": place})
     return False
@@ -68,7 +69,9 @@ def _pod_sets(wanted: Object) -> list[Object]:
     ]
     if not 0 < len(sets) <= _MOST_POD_SETS:
         sets = [(f"gpus-{n}", each["pods"], [_asking_for(each)]) for n, each in enumerate(wanted["queue"]["asks"])]
-    return [{"name": name, "count": count, "template": {"spec": {"containers": its}}} for name, count, its in sets]
+    return [
+        {"name": name, "count": count, "template": {"spec": {"containers": its}}} for name, count, its in sets if count
+    ]
 
 
 def _asking_for(ask: Object) -> Object:

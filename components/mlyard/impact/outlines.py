@@ -14,7 +14,7 @@ from mlyard.spec.resources import Object
 
 _LONGEST_VALUE = 200
 # The others reach specs through the specs' own fields, or reach no object at all.
-_SETTINGS_OF_OBJECTS = {"cluster", "registry", "images", "service_accounts"}
+_SETTINGS_OF_OBJECTS = {"cluster", "registry", "images", "service_accounts", "expose"}
 
 
 class Outline(TypedDict):

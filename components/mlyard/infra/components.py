@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import secrets
 from collections.abc import Callable
 from typing import ClassVar, Generic, TypeVar
 
@@ -10,8 +11,9 @@ import pulumi
 from mlyard import render, spec
 from mlyard.cluster import rollouts
 from mlyard.impact import outlines
-from mlyard.infra.component import Component, Ready
+from mlyard.infra.component import Component, Ready, SecretData
 from mlyard.infra.image import Promoted
+from mlyard.infra.registry import encoded
 from mlyard.infra.site import Site
 from mlyard.render import images
 from mlyard.spec import resources
@@ -50,7 +52,7 @@ class _SpecComponent(Component, Generic[S]):
                 after.append(site.image(context, promoted).ready)
 
         objects = render.spec_objects(stack, name)
-        self._declare(site.target, objects, after)
+        self._declare(site.target, objects, after, self._secrets())
         servers = rollouts.workloads(objects) if self._is_awaited() else []
         outline = self._once_applied(name, outlines.of_spec(stack, name))
         self._finish(functools.partial(self._wait, servers), **self._set_outputs(), **outline)
@@ -66,6 +68,9 @@ class _SpecComponent(Component, Generic[S]):
 
     def _also_after(self) -> list[Ready]:
         return []
+
+    def _secrets(self) -> SecretData:
+        return {}
 
     def _is_awaited(self) -> bool:
         return True
@@ -113,6 +118,17 @@ class App(_SpecComponent[spec.App]):
     _KIND = "App"
     addresses: dict[str, dict[str, str]]
     """`host:port` inside the cluster, by service and port name."""
+
+    def _also_after(self) -> list[Ready]:
+        return [self._site.platform.ready] if self._site.platform and self.spec.has_instances else []
+
+    def _secrets(self) -> SecretData:
+        """A token is made once and then read back from the cluster, so it also survives the loss of the state."""
+        if not self.spec.has_token:
+            return {}
+        name = resources.token_name(self.spec.name)
+        live = self._site.target.api.get("Secret", name, self._site.namespace) or {}
+        return {name: {"token": live.get("data", {}).get("token") or encoded(secrets.token_hex(24))}}
 
     def _is_awaited(self) -> bool:
         # Waiting here for room that a deletion will make would keep Pulumi from ever getting to that deletion.

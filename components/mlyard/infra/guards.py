@@ -214,12 +214,14 @@ def _bad_patches(api: Api, change: Change) -> Iterator[Problem]:
             pairs = [(role, by_role[role.name]) for role in resolved.spec.roles]
         elif isinstance(resolved.spec, spec.SparkJob) and kind == "Submission":
             pairs = spark.templates(stack, resolved, {})
-        elif kind == "Submission":
-            templates = [each["template"]["spec"]["template"] for each in obj["spec"]["template"]["replicatedJobs"]]
-            pairs = list(zip(resolved.spec.roles, templates, strict=True))
         else:
-            path = ("services", resources.labels_of(obj)[resources.SERVICE])
-            pairs = [(role, obj["spec"]["template"]) for role in resolved.spec.roles if role.path == path]
+            jobs = (each["template"] for each in obj["spec"]["template"].get("replicatedJobs", ()))
+            templates = [each["spec"]["template"] for each in (jobs if kind == "Submission" else [obj])]
+            if kind == "Submission" and isinstance(resolved.spec, spec.Run):
+                pairs = list(zip(resolved.spec.roles, templates, strict=True))
+            else:
+                by_path = {("services", resources.labels_of(each).get(resources.SERVICE)): each for each in templates}
+                pairs = [(role, by_path[role.path]) for role in resolved.spec.roles if role.path in by_path]
         for role, template in [pair for pair in pairs if pair[0].container.pod_patch]:
             trial = {"kind": "PodTemplate", "metadata": {"name": "mlyard", "namespace": namespace}}
             try:

@@ -23,6 +23,7 @@ _RULES = _rules(
     (resources.GROUP, "experiments trials", "get list watch create update patch delete"),
     (resources.GROUP, "experiments/status trials/status", "patch"),
     ("", "events", "list"),
+    ("", "services", "get list"),
     ("jobset.x-k8s.io", "jobsets", "list watch create delete"),
     ("", "configmaps", "create patch delete"),
     ("", "pods", "list watch patch delete"),

@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import re
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from mlyard import spec
@@ -11,6 +10,7 @@ from mlyard.render import images
 from mlyard.render.metadata import present
 from mlyard.repo import ResolvedSpec, ResolvedStack, Stack
 from mlyard.spec import resources
+from mlyard.spec.containers import Env
 from mlyard.spec.kinds import Role
 from mlyard.spec.resources import Object
 
@@ -40,12 +40,15 @@ def template(stack: ResolvedStack, resolved: ResolvedSpec, role: Role, *addition
     image, is_run = images.of_role(stack, resolved, role), isinstance(container, spec.Run)
     amounts = present(cpu=role.resources.cpu, memory=role.resources.memory)
     mounts, volumes = storage(stack, container, shared_memory=bool(gpus) or is_run)
+    limits = amounts | ({gpus.resource: str(gpus.each)} if gpus else {})
+    if isinstance(container, spec.Service):
+        limits |= present(cpu=container.max_cpu, memory=container.max_memory)
     main = present(
         name=resources.MAIN_CONTAINER,
         image=image,
         args=[argument(each) for each in container.args],
         env=_variables(stack, _gpu_variables(pool if gpus else None, is_run=is_run) | container.env),
-        resources=present(requests=amounts, limits=amounts | ({gpus.resource: str(gpus.each)} if gpus else {})),
+        resources=present(requests=amounts, limits={k: v for k, v in limits.items() if v != "unlimited"}),
         volumeMounts=mounts,
         terminationMessagePolicy="FallbackToLogsOnError",
     )
@@ -62,7 +65,24 @@ def template(stack: ResolvedStack, resolved: ResolvedSpec, role: Role, *addition
         # A Service named `model` would otherwise set MODEL_PORT=tcp://... in every pod of the namespace.
         enableServiceLinks=False,
     )
-    return functools.reduce(patched, (*additions, container.pod_patch), {"spec": pod})
+    whole = functools.reduce(patched, additions, {"spec": pod})
+    return functools.reduce(patched, (_expanded(container, whole), container.pod_patch), whole)
+
+
+def _expanded(container: spec.Container, template: Object) -> Object:
+    """They go last, since Kubernetes fills in only earlier variables. What is known already is filled in here."""
+    known = {
+        each["name"]: each["value"] for each in template["spec"]["containers"][0].get("env", ()) if "value" in each
+    }
+    env = [
+        {
+            "name": name,
+            "value": re.sub(r"\$\((\w+)\)", lambda found: known.get(found[1], found[0]), argument(each.expand)),
+        }
+        for name, each in sorted(container.env.items())
+        if isinstance(each, spec.Expanded)
+    ]
+    return {"spec": {"containers": [{"name": resources.MAIN_CONTAINER, "env": env}]}} if env else {}
 
 
 def shape(role: str, count: int, template: Object) -> Object:
@@ -120,7 +140,7 @@ def _identity(item: Object) -> object:
     return item.get("mountPath") or item.get("name")
 
 
-def _gpu_variables(pool: spec.NodePool | None, *, is_run: bool) -> dict[str, str | spec.SecretRef]:
+def _gpu_variables(pool: spec.NodePool | None, *, is_run: bool) -> Env:
     if pool is None:
         # CUDA images set this to `all`, which would hand every GPU of the node to a pod that asked for none.
         return {"NVIDIA_VISIBLE_DEVICES": "void"}
@@ -128,12 +148,13 @@ def _gpu_variables(pool: spec.NodePool | None, *, is_run: bool) -> dict[str, str
     return {"TF_FORCE_GPU_ALLOW_GROWTH": "true"} if pool.sharing.time_slicing or not is_run else {}
 
 
-def _variables(stack: Stack, env: Mapping[str, str | spec.SecretRef]) -> list[Object]:
+def _variables(stack: Stack, env: Env) -> list[Object]:
     return [
         variable(name, value)
         if isinstance(value, str)
         else {"name": name, "valueFrom": {"secretKeyRef": _secret_key(stack, value.secret)}}
         for name, value in sorted(env.items())
+        if not isinstance(value, spec.Expanded)
     ]
 
 
@@ -160,15 +181,18 @@ def storage(
         name, source = _hashed("secret", secret), _secret_key(stack, secret)
         volumes[name] = {"secret": {"secretName": source["name"], "items": [{"key": source["key"], "path": "value"}]}}
         mounts.append({"name": name, "mountPath": path, "subPath": "value", "readOnly": True})
-    if shared_memory and _SHARED_MEMORY not in container.volumes:
+    size = container.shared_memory if isinstance(container, spec.Service) else None
+    if (shared_memory or size) and _SHARED_MEMORY not in container.volumes:
         # The default 64 MiB is too little for NCCL and for data loaders.
-        volumes["mlyard-shm"] = {"emptyDir": {"medium": "Memory"}}
+        volumes["mlyard-shm"] = {"emptyDir": present(medium="Memory", sizeLimit=size)}
         mounts.append({"name": "mlyard-shm", "mountPath": _SHARED_MEMORY})
     return mounts, [{"name": name, **source} for name, source in volumes.items()]
 
 
 def _source(stack: ResolvedStack, mount: spec.Mount) -> Object:
     volume = stack.specs[mount.volume].spec if mount.volume else None
+    if mount.host_path:
+        return {"hostPath": {"path": mount.host_path}}
     if not isinstance(volume, spec.Volume):
         return {"persistentVolumeClaim": {"claimName": mount.claim}}
     if volume.nfs:

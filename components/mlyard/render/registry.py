@@ -2,7 +2,7 @@
 
 import json
 
-from mlyard.render import images, pods, volumes
+from mlyard.render import endpoints, images, pods, volumes
 from mlyard.render.metadata import Owner, present, secret_versions
 from mlyard.repo import Stack
 from mlyard.spec import resources
@@ -54,12 +54,7 @@ def _in_cluster(stack: Stack) -> list[Object]:
         owner.make("v1", "Service", NAME, spec=service),
     ]
     if settings.host:
-        backend = {"path": "/", "pathType": "Prefix", "backend": {"service": {"name": NAME, "port": {"name": "http"}}}}
-        ingress = present(
-            ingressClassName=settings.ingress_class,
-            tls=settings.tls_secret and [{"hosts": [settings.host], "secretName": settings.tls_secret}],
-            rules=[{"host": settings.host, "http": {"paths": [backend]}}],
-        )
+        ingress = endpoints.ingress(settings.host, settings.tls_secret, settings.ingress_class, NAME, "http")
         # ingress-nginx refuses bodies over 1 MB by default, and layers are gigabytes.
         unlimited = {"nginx.ingress.kubernetes.io/proxy-body-size": "0"}
         made.append(owner.make("networking.k8s.io/v1", "Ingress", NAME, annotations=unlimited, spec=ingress))

@@ -1,7 +1,7 @@
-"""Each service of an App is a Deployment, with a Service if it has ports."""
+"""A service that keeps running is a Deployment."""
 
 from mlyard import spec
-from mlyard.render import pods
+from mlyard.render import endpoints, pods
 from mlyard.render.metadata import Owner, present, secret_versions
 from mlyard.repo import ResolvedSpec, ResolvedStack
 from mlyard.spec import resources
@@ -13,40 +13,62 @@ _SECONDS_WITHOUT_A_CRASH = 5
 
 
 def objects(stack: ResolvedStack, resolved: ResolvedSpec, part: str, role: Role) -> list[Object]:
-    service, owner, name = role.container, Owner(stack, resolved), f"{resolved.spec.name}-{part}"
-    assert isinstance(service, spec.Service)
-    selector = {resources.NAME: resolved.spec.name, resources.SERVICE: part}
-    metadata = present(labels=owner.labels | selector, annotations=secret_versions(stack, service.secrets))
-    additions = {"metadata": metadata, "spec": {"containers": [main_container(service)]}}
-    deployment = present(
+    service, selector = service_of(role), {resources.NAME: resolved.spec.name, resources.SERVICE: part}
+    body = present(
         replicas=service.replicas,
-        selector={"matchLabels": selector},
         strategy={"type": "RollingUpdate", "rollingUpdate": _rolling_update(stack, service)},
-        minReadySeconds=None if service.ports else _SECONDS_WITHOUT_A_CRASH,
-        template=pods.template(stack, resolved, role, additions),
+        template=pods.template(stack, resolved, role, as_a_server(stack, resolved, service, selector)),
     )
+    return [deployment(stack, resolved, role, part, selector, body), *endpoints.objects(stack, resolved, part, service)]
+
+
+def service_of(role: Role) -> spec.Service:
+    assert isinstance(role.container, spec.Service)
+    return role.container
+
+
+def as_a_server(stack: ResolvedStack, resolved: ResolvedSpec, service: spec.Service, labels: dict[str, str]) -> Object:
+    versions = (
+        {} if resolved.spec.ends and isinstance(resolved.spec, spec.App) else secret_versions(stack, service.secrets)
+    )
+    source = {"secretKeyRef": {"name": resources.token_name(resolved.spec.name), "key": "token"}}
+    tokens = sorted({each.token for each in service.endpoints.values() if each.token})
+    main = main_container(service) | present(env=[{"name": name, "valueFrom": source} for name in tokens])
+    metadata = present(labels=Owner(stack, resolved).labels | labels, annotations=versions)
+    return {"metadata": metadata, "spec": {"containers": [main]}}
+
+
+def deployment(
+    stack: ResolvedStack, resolved: ResolvedSpec, role: Role, part: str, selector: dict[str, str], body: Object
+) -> Object:
+    is_probed = "readinessProbe" in body["template"]["spec"]["containers"][0]
+    body |= present(selector={"matchLabels": selector}, minReadySeconds=None if is_probed else _SECONDS_WITHOUT_A_CRASH)
     # By this label the controller keeps a server's GPUs out of the queue's quota.
-    held = {resources.POOL: gpus.pool} if (gpus := pods.gpus_of(stack, role)) else {}
-    made = [owner.make("apps/v1", "Deployment", name, labels=selector | held, spec=deployment)]
-    if service.ports:
-        ports = [{"name": port, "port": number, "targetPort": port} for port, number in service.ports.items()]
-        made.append(owner.make("v1", "Service", name, labels=selector, spec={"selector": selector, "ports": ports}))
-    return made
+    marks = {resources.POOL: gpus.pool} if (gpus := pods.gpus_of(stack, role)) else {}
+    if int(selector.get(resources.INSTANCE, -1)) >= role.essential:
+        marks = {resources.ELASTIC: "true"}
+    name = f"{resolved.spec.name}-{part}"
+    return Owner(stack, resolved).make("apps/v1", "Deployment", name, labels=selector | marks, spec=body)
 
 
 def main_container(service: spec.Service) -> Object:
+    ports = [
+        present(name=port, containerPort=number, protocol=endpoints.protocol(service, port))
+        for port, number in service.ports.items()
+    ]
     return present(
         name=resources.MAIN_CONTAINER,
         command=[pods.argument(each) for each in service.command],
-        ports=[{"name": port, "containerPort": number} for port, number in service.ports.items()],
+        workingDir=service.work_dir,
+        ports=ports,
         readinessProbe=_probe(service),
     )
 
 
 def _probe(service: spec.Service) -> Object | None:
-    if not service.ports:
+    first = next((port for port in service.ports if not endpoints.protocol(service, port)), None)
+    if first is None:
         return None
-    first = next(iter(service.ports))
     timing = {"periodSeconds": 2, "timeoutSeconds": 5, "failureThreshold": 5}
     if service.ready:
         return {"httpGet": {"path": service.ready.path, "port": service.ready.port or first}, **timing}

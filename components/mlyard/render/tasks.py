@@ -23,6 +23,7 @@ _SECONDS_TO_STOP = 5
 # What the launcher does, for a program that is not Python. It gives up on a name, since that peer may have ended.
 _PREPARE = """\
 mkdir -p "$MLYARD_RUN_DIR"
+chmod 1777 "${MLYARD_RUN_DIR%/*/*}" "${MLYARD_RUN_DIR%/*}" 2>/dev/null
 [ -n "$MLYARD_START" ] && command -v getent >/dev/null || exit 0
 tries=600 IFS=,
 for peer in $MLYARD_CHIEF_HOSTS $MLYARD_PS_HOSTS $MLYARD_WORKER_HOSTS; do
@@ -202,4 +203,4 @@ def _earlier_folders(
 
 
 def _same_folder(one: Mount, other: Mount) -> bool:
-    return (one.volume, one.claim, one.sub_path) == (other.volume, other.claim, other.sub_path)
+    return one.model_dump(exclude={"read_only"}) == other.model_dump(exclude={"read_only"})

@@ -1,6 +1,7 @@
 """Checks that need several valid specs, or a spec and its stack, at once."""
 
 from collections.abc import Callable, Iterator
+from pathlib import PurePosixPath
 
 from mlyard import spec
 from mlyard.repo import cuda, experiments, pool_checks, spark_checks
@@ -11,13 +12,37 @@ from mlyard.repo.resolved import ResolvedStack
 def services_have_their_own_names(stack: ResolvedStack) -> Iterator[Problem]:
     owners: dict[str, str] = {}
     for name, resolved in stack.specs.items():
-        servers = [role.path for role in resolved.spec.roles if isinstance(resolved.spec, spec.App)]
-        servers += [("driver",)] * isinstance(resolved.spec, spec.SparkJob)
-        for path in servers + [("tensorboard",)] * getattr(resolved.spec, "tensorboard", False):
-            derived = f"{name}-{path[-1]}"
+        for path, derived in _names_of_objects(resolved.spec):
             if owners.setdefault(derived, name) != name:
                 message = f"its objects would be named {derived!r}, like those of {owners[derived]}; rename one"
                 yield resolved.document.problem(path, message)
+
+
+def _names_of_objects(model: spec.Spec) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Yield the names of its Services and Deployments, each with the field that it comes from."""
+    if isinstance(model, spec.App):
+        yield from [(("name",), model.name)] * model.has_instances
+        for role in model.roles:
+            ends = ["", *map(str, range(role.replicas * model.has_instances))]
+            yield from ((role.path, f"{model.name}-{role.name}{end}") for end in ends)
+    parts = ["driver"] * isinstance(model, spec.SparkJob) + ["tensorboard"] * getattr(model, "tensorboard", False)
+    yield from (((part,), f"{model.name}-{part}") for part in parts)
+
+
+def host_paths_are_allowed(stack: ResolvedStack) -> Iterator[Problem]:
+    for resolved in stack.specs.values():
+        for role in resolved.spec.roles:
+            for path, mount in role.container.mounts.items():
+                if mount.host_path and not any(
+                    map(PurePosixPath(mount.host_path).is_relative_to, stack.settings.host_paths)
+                ):
+                    field = (
+                        ("volumes", path)
+                        if path in getattr(resolved.spec, "volumes", ())
+                        else (*role.path, "volumes", path)
+                    )
+                    fix = f"add it to mlyard:hostPaths of stack {stack.name}, or mount a Volume"
+                    yield resolved.document.problem(field, f"{mount.host_path} is a path of the nodes; {fix}")
 
 
 def shared_volumes_have_storage(stack: ResolvedStack) -> Iterator[Problem]:
@@ -76,4 +101,4 @@ OF_SPECS: tuple[Check, ...] = (
 )
 # These would only add noise while a pool's own spec is broken.
 OF_POOLS: tuple[Check, ...] = (pool_checks.workloads_fit_a_pool, experiments.candidates_fit_a_pool)
-OF_STACKS: tuple[Check, ...] = (*OF_SPECS, *OF_POOLS, shared_volumes_have_storage)
+OF_STACKS: tuple[Check, ...] = (*OF_SPECS, *OF_POOLS, shared_volumes_have_storage, host_paths_are_allowed)

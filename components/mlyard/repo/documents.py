@@ -6,6 +6,7 @@ without limit, forgets positions and turns `1.10` into 1.1.
 
 import codecs
 import dataclasses
+import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -28,6 +29,7 @@ _HABITS = {
     r"\s*\xa0|[^:#]*:\xa0": "has a non-breaking space, as in text copied from a web page; use a plain one",
     "```": "is a Markdown code fence; remove it",
 }
+_SURROGATES = re.compile(r"(?<!\\)\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", re.IGNORECASE)
 _NULLS = frozenset(["", "~", "null", "Null", "NULL"])
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -111,6 +113,9 @@ def parse(raw: bytes, file: str, problems: list[Problem]) -> list[Document] | No
             raise _UnreadableError(1, "is larger than 1 MiB; split it, and keep data in a volume or an image")
         # Joining files that each start with a byte order mark leaves marks in the middle.
         text = decode(raw).replace("\n\ufeff", "\n")
+        if text.lstrip().startswith("{"):
+            # JSON writes an emoji as two escapes, which YAML does not join.
+            text = _SURROGATES.sub(lambda found: json.loads(f'"{found[0]}"'), text)
         return list(_Builder(text, file, problems).documents())
     except _UnreadableError as error:
         line, message = error.args

@@ -38,6 +38,8 @@ class Draft:
             self.set_setting(stack, ["overrides", name, *_steps(field)], source)
         else:
             entry = self._entry(name)
+            if entry.generated:
+                raise MlyardError(f"{entry.file} generates {name}. Edit that, or write an override with --stack.")
             if entry.foreign:
                 raise MlyardError(f"{entry.file} is in another tool's format. Convert it with `mlyard import` first.")
             file = self._repository.root / entry.file
@@ -64,7 +66,7 @@ class Draft:
         models = [each.specs[name].spec for each in stacks if name in each.specs]
         entry = None if stack and models else self._entry(name)
         kind = entry.kind if entry else models[0].kind
-        if "rerun" not in spec.KINDS[kind].model_fields:
+        if not (any(each.ends for each in models) or (entry and entry.is_job)):
             raise MlyardError(f"{name} is of kind {kind}, and only a job can be rerun.")
         written: list[Any] = [each.document.data.get("rerun") for each in self._entries(name)]
         written += [getattr(model, "rerun", 0) for model in models]

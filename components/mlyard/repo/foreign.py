@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from mlyard import spec
 from mlyard.formats import morphling, reading, spark_submit, tfjob
 from mlyard.repo import documents
 from mlyard.repo.documents import Document
@@ -11,24 +10,21 @@ from mlyard.repo.problems import Position, Problem
 _CONVERTERS = {tfjob.KIND: tfjob.convert, morphling.KIND: morphling.convert}
 
 
-def as_written(model: spec.Spec) -> dict[str, Any]:
-    """Return a spec as plain data, with only the fields that were given, and those that say what it is first."""
-    data = model.model_dump(mode="json", by_alias=True, exclude_unset=True)
-    return {"apiVersion": model.api_version, "kind": model.kind, "name": model.name} | data
-
-
 def is_foreign(document: Document) -> bool:
     return isinstance(document.data, dict) and str(document.data.get("kind")) in _CONVERTERS
 
 
 def converted(document: Document, problems: list[Problem]) -> Document | None:
     """Return the spec, or None if the document is too broken to make one."""
-    result = _CONVERTERS[document.data["kind"]](document.data)
+    return placed(document, _CONVERTERS[document.data["kind"]](document.data), problems)
+
+
+def placed(document: Document, result: reading.Converted, problems: list[Problem]) -> Document | None:
     problems += [document.problem(*note) for note in result.notes]
     if any(note.severity == "error" for note in result.notes):
         return None
     lines = {path: document.problem(origin, "").line for path, origin in result.origins.items() if origin}
-    return Document(_placed(result.data, (), document.start, lines), document.start)
+    return Document(_with_lines(result.data, (), document.start, lines), document.start)
 
 
 def is_a_script(name: str, raw: bytes) -> bool:
@@ -43,14 +39,14 @@ def of_script(raw: bytes, file: str, problems: list[Problem]) -> list[Document]:
     submits, remarks = spark_submit.convert(documents.decode(raw, "replace"))
     problems += [Problem(file, *remark) for remark in remarks]
     starts = [Position(file, each.lines[()]) for each in submits]
-    return [Document(_placed(data, (), at, lines), at) for (data, lines), at in zip(submits, starts, strict=True)]
+    return [Document(_with_lines(data, (), at, lines), at) for (data, lines), at in zip(submits, starts, strict=True)]
 
 
-def _placed(value: Any, path: reading.Path, position: Position, lines: dict[reading.Path, int]) -> Any:
+def _with_lines(value: Any, path: reading.Path, position: Position, lines: dict[reading.Path, int]) -> Any:
     if not isinstance(value, dict):
         return value
     mapping = documents.Mapping()
     for key, item in value.items():
         own = position._replace(line=lines.get((*path, key), position.line))
-        mapping.put(key, _placed(item, (*path, key), own, lines), own)
+        mapping.put(key, _with_lines(item, (*path, key), own, lines), own)
     return mapping

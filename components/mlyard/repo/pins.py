@@ -32,19 +32,22 @@ class Pins:
             ref = pin.get("ref") if isinstance(pin, dict) else pin
             if isinstance(ref, str):
                 try:
-                    found[name] = self._entry(name, str(ref), problems)
+                    found[name] = self._entry(name, str(ref), file.section("options"), problems)
                 except (ValueError, git.GitError) as error:
                     problems.append(file.problem(("pins", name), str(error)))
         return found
 
-    def _entry(self, name: str, ref: str, problems: list[Problem]) -> Entry:
+    def _entry(self, name: str, ref: str, options: spec_files.Options, problems: list[Problem]) -> Entry:
         if ref not in self._by_ref:
             if (commit := self._history.commit(ref)) is None:
                 raise ValueError(self._history.why_missing(ref))
             if not self._history.is_fixed(ref):
                 raise ValueError(f"{ref!r} is a branch, which moves; pin a tag or a commit, such as {commit}")
             revision = self._history.revision(commit)
-            self._by_ref[ref] = revision, spec_files.read_repository(revision.root, {}, f"{git.short(commit)}:")
+            self._by_ref[ref] = (
+                revision,
+                spec_files.read_repository(revision.root, {}, f"{git.short(commit)}:", options),
+            )
         revision, contents = self._by_ref[ref]
         matches = [entry for entry in contents.entries if entry.name == name]
         if len(matches) != 1:

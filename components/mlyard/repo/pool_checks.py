@@ -109,15 +109,15 @@ def workloads_fit_a_pool(stack: ResolvedStack) -> Iterator[Problem]:
                 continue
             if fault := placement(role, pools):
                 yield resolved.document.problem((*role.path, *fault[0]), fault[1])
-            elif role.resources.gpus and role.replicas:
+            elif role.resources.gpus and role.essential:
                 resource = str(pools[0].resource_for(role.resources.mig))
                 asks.append((resolved, role, pools[0], resource))
-                if isinstance(resolved.spec, spec.App):
-                    servers[pools[0].name, resource][name] += role.replicas * role.resources.gpus
+                if not resolved.spec.ends:
+                    servers[pools[0].name, resource][name] += role.essential * role.resources.gpus
     for resolved, role, pool, resource in asks:
         yield from _capacity(resolved, role, pool, pool.offers[resource], servers[pool.name, resource])
     for _, group in itertools.groupby(asks, lambda ask: ask[0].spec.name):
-        if len(its := list(group)) > 1 and isinstance(its[0][0].spec, spec.Run):
+        if len(its := list(group)) > 1 and its[0][0].spec.ends:
             yield from _roles_fit_together(its[0][0], [ask[1:] for ask in its])
 
 
@@ -125,7 +125,7 @@ def _roles_fit_together(resolved: ResolvedSpec, asks: list[tuple[Role, spec.Node
     first, pool, _ = asks[0]
     needed = collections.Counter[str]()
     for role, its_pool, resource in asks:
-        needed[resource] += role.replicas * role.resources.gpus
+        needed[resource] += role.essential * role.resources.gpus
         if its_pool is not pool:
             message = f"a job queues in one pool, and its {first.name} use {pool.name}; use that here too"
             yield resolved.document.problem((*role.path, "pool"), message)
@@ -144,10 +144,19 @@ def with_pools_chosen(stack: ResolvedStack, names: list[str], problems: list[Pro
         if fitting and common:
             pool = max(common, key=lambda each: sum(each.offers.values()) * each.nodes.size).name
             open_to_choice = (role for role in job.roles if role.name in fitting)
-            placed = {to_snake(role.name): role.resources.model_copy(update={"pool": pool}) for role in open_to_choice}
-            specs[job.name] = dataclasses.replace(resolved, spec=job.model_copy(update=placed))
-            message = f"several pools fit, so it uses {pool}; to choose, give it the nodeSelector {resources.POOL}"
-            problems.append(resolved.document.problem((next(iter(fitting)), "gpus"), message, "warning"))
+            placed = {role.name: role.resources.model_copy(update={"pool": pool}) for role in open_to_choice}
+            is_app = isinstance(job, spec.App)
+            changes = (
+                {"services": getattr(job, "services", {}) | placed}
+                if is_app
+                else {to_snake(k): v for k, v in placed.items()}
+            )
+            specs[job.name] = dataclasses.replace(resolved, spec=job.model_copy(update=changes))
+            how = "set `pool` in the stack's overrides" if is_app else f"give it the nodeSelector {resources.POOL}"
+            field = (*["services"] * is_app, next(iter(fitting)), "gpus")
+            problems.append(
+                resolved.document.problem(field, f"several pools fit, so it uses {pool}; to choose, {how}", "warning")
+            )
     return dataclasses.replace(stack, specs=specs) if names else stack
 
 
@@ -155,12 +164,12 @@ def _capacity(
     resolved: ResolvedSpec, role: Role, pool: spec.NodePool, per_node: int, servers: collections.Counter[str]
 ) -> Iterator[Problem]:
     name, team, each, problem = resolved.spec.name, resolved.spec.team, role.resources.gpus, resolved.document.problem
-    capacity, held, needed = per_node * pool.nodes.size, servers.total(), role.replicas * each
+    capacity, held, needed = per_node * pool.nodes.size, servers.total(), role.essential * each
     count = "maxReplicas" if getattr(role.resources, "max_replicas", None) else "replicas"
     field, has = (*role.path, count), f"pool {pool.name} has {capacity}"
     holders = ", ".join(f"{server} {its}" for server, its in servers.most_common(10))
-    if role.replicas > (most := per_node // each * pool.nodes.size):
-        fault = f"{name} needs {needed} GPUs ({role.replicas} x {each}), and {has}, which fit {most} such replicas"
+    if role.essential > (most := per_node // each * pool.nodes.size):
+        fault = f"{name} needs {needed} GPUs ({role.essential} x {each}), and {has}, which fit {most} such replicas"
         yield problem(field, f"{fault}; ask for fewer, or grow the pool")
     elif name in servers and held > capacity:
         yield problem(field, f"servers together need {held} GPUs ({holders}), and {has}; scale one down")

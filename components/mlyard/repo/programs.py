@@ -102,6 +102,9 @@ def run_id(
             fields[role.name] = written | {"image": image}
     else:
         fields["builds"] = {".".join(path): each.digest for path, each in contexts.items()}
+    for service in fields.get("services", {}).values():
+        for key in ("cuda", "endpoints"):
+            service.pop(key, None)
     if isinstance(job, spec.ServingExperiment):
         # Their order is the grid's.
         fields["parameters"] = list(fields["parameters"].items())

@@ -1,7 +1,7 @@
 """A user's repository: the Pulumi project, its stack files and its specs."""
 
 import dataclasses
-import functools
+import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -26,6 +26,7 @@ class Repository:
         self.root = root.resolve()
         self.history = history or git.History(self.root)
         self.drafts = drafts or {}
+        self._resolvers: dict[str, Resolver] = {}
         file = _project_file(self.root)
         if file is None:
             raise MlyardError(f"{root} has no Pulumi.yaml. Make a repository there with `mlyard init`.")
@@ -64,9 +65,10 @@ class Repository:
     def stack_path(self, name: str) -> Path:
         return self._stack_folder / f"Pulumi.{name}{self._suffix}"
 
-    @functools.cached_property
+    @property
     def contents(self) -> spec_files.Contents:
-        return spec_files.read_repository(self.root, self.drafts)
+        """With every option at its default."""
+        return self._resolver_for({}).contents
 
     def reads(self, file: Path) -> bool:
         """Whether the file is the project file, a stack file or a spec file of this repository."""
@@ -94,9 +96,12 @@ class Repository:
 
     def resolve_partly(self, name: str, *extra: spec_files.Entry) -> tuple[ResolvedStack | None, list[Problem]]:
         """Return the stack with those of its specs that are valid, or None if its settings are not, and why."""
-        problems = list(self.contents.problems)
-        file = self._stack_file(name, problems)
-        return self._resolver.resolve(file, problems, *extra) if file else None, problems
+        problems: list[Problem] = []
+        if (file := self._stack_file(name, problems)) is None:
+            return None, problems + self.contents.problems
+        resolver = self._resolver_for(file.section("options"))
+        problems += resolver.contents.problems
+        return resolver.resolve(file, problems, *extra), problems
 
     def problems(self, stacks: Sequence[str] = ()) -> list[Problem]:
         """Return all problems of these stacks, or of every stack and of the specs that none includes."""
@@ -114,9 +119,12 @@ class Repository:
                     problems += standalone_problems(spec_files.Contents([entry]), self.root)
         return sorted(set(problems))
 
-    @functools.cached_property
-    def _resolver(self) -> Resolver:
-        return Resolver(self.project, self.root, self.contents, self.history)
+    def _resolver_for(self, options: spec_files.Options) -> Resolver:
+        """Stacks with the same options share one reading of the files, and one run of the generators."""
+        if (key := json.dumps(options, sort_keys=True)) not in self._resolvers:
+            contents = spec_files.read_repository(self.root, self.drafts, options=options)
+            self._resolvers[key] = Resolver(self.project, self.root, contents, self.history)
+        return self._resolvers[key]
 
     def _stack_file(self, name: str, problems: list[Problem]) -> stack_files.StackFile | None:
         if name not in self.stack_names:
@@ -135,14 +143,14 @@ def problems_in(paths: Sequence[Path], stacks: Sequence[str] = ()) -> list[Probl
     repositories: dict[Path, tuple[Repository, set[str]]] = {}
     loose = []
     for path in paths:
-        for file in spec_files.yaml_files(path) if path.is_dir() else [path]:
+        for file in spec_files.source_files(path) if path.is_dir() else [path]:
             repository = Repository.around(file.parent)
             if repository:
                 repository, labels = repositories.setdefault(repository.root, (repository, set()))
                 if repository.reads(file.resolve()):
                     labels.add(file.resolve().relative_to(repository.root).as_posix())
                     continue
-            if not path.is_dir() or spec_files.looks_like_a_spec(documents.read_bytes(file)):
+            if not path.is_dir() or spec_files.looks_like_a_spec(file, documents.read_bytes(file)):
                 loose.append(file)
     for repository, labels in repositories.values():
         found += [problem for problem in repository.problems(stacks) if problem.file in labels] if labels else []

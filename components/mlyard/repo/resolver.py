@@ -3,16 +3,19 @@
 import dataclasses
 import fnmatch
 import graphlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from mlyard import spec
-from mlyard.repo import builds, checks, documents, git, pins, pool_checks, programs, validation
+from mlyard.repo import builds, checks, documents, exposure, git, pins, pool_checks, programs, validation
 from mlyard.repo.problems import Problem, suggestion
 from mlyard.repo.references import References
 from mlyard.repo.resolved import ResolvedSpec, ResolvedStack
 from mlyard.repo.spec_files import Contents, Entry
 from mlyard.repo.stack_files import StackFile
+from mlyard.spec.apps import WORKSPACE
+
+_WORKSPACE_SIZE = "20Gi"
 
 
 class Resolver:
@@ -21,7 +24,7 @@ class Resolver:
     def __init__(self, project: str, root: Path, contents: Contents, history: git.History | None = None) -> None:
         self._project = project
         self._root = root
-        self._contents = contents
+        self.contents = contents
         self._pins = pins.Pins(history or git.History(root))
         self._contexts: dict[tuple[Path, frozenset[tuple[str, str]]], builds.BuildContext] = {}
 
@@ -34,18 +37,24 @@ class Resolver:
         `extra` specs are in the stack whatever it includes.
         """
         pinned = self._pins.entries(file, problems)
-        present = {entry.name for entry in self._contents.entries}
-        entries = [*self._contents.entries, *(entry for name, entry in pinned.items() if name not in present)]
+        problems += self._bad_options(file, {entry.folder.name for entry in pinned.values()} | pinned.keys())
+        present = {entry.name for entry in self.contents.entries}
+        entries = [*self.contents.entries, *(entry for name, entry in pinned.items() if name not in present)]
         included = [pinned.get(entry.name, entry) for entry in self._included(file, entries, problems)]
-        included += extra
-        overrides = self._overrides(file, present | pinned.keys(), problems)
+        overrides = self._overrides(file, {*present, *pinned, WORKSPACE}, problems)
+        included = [_overridden(entry, overrides, file) for entry in (*included, *extra)]
+        user = next((entry for entry in included if _wants_a_workspace(entry)), None)
+        if user and not standalone and WORKSPACE not in present | pinned.keys():
+            included.append(_overridden(_workspace(user), overrides, file))
+        chosen = {entry.name for entry in included}
         names: dict[str, Collection[str]] = {}
         if not standalone:
             names = {"secret": file.section("secrets"), "serviceAccount": file.section("serviceAccounts")}
-            if self._contents.complete:
+            if self.contents.complete:
                 names |= {kind: {entry.name for entry in included if entry.kind == kind} for kind in spec.KINDS}
                 names["job"] = {entry.name for entry in included if entry.is_job}
-        everything = {(entry.kind, entry.name) for entry in entries} | {("job", e.name) for e in entries if e.is_job}
+        left_out = [entry for entry in entries if entry.name not in chosen]
+        excluded = {(entry.kind, entry.name) for entry in left_out} | {("job", e.name) for e in left_out if e.is_job}
 
         specs: dict[str, ResolvedSpec] = {}
         first: dict[str, Entry] = {}
@@ -56,11 +65,8 @@ class Resolver:
                 place = ":".join(map(str, other.document.start))
                 message = f"{entry.name!r} is also the name of the {other.kind} at {place}; rename one"
                 problems.append(document.problem(("name",), message))
-            if entry.name in overrides:
-                data = documents.merged(document.data, overrides[entry.name], file.document.start)
-                document = dataclasses.replace(document, data=data)
             root = entry.revision.root if entry.revision else entry.root or self._root
-            references = References(file.name, root, entry.folder, names, everything, entry.has_files)
+            references = References(file.name, root, entry.folder, names, excluded, entry.has_files)
             if resolved := self._resolve_spec(entry, document, references, problems):
                 if entry.revision:
                     pin = pins.pinned(file, resolved.spec, resolved.builds, entry.revision, problems)
@@ -71,10 +77,11 @@ class Resolver:
 
         stack = ResolvedStack(self._project, file.name, self._root, file.settings, _with_run_ids(specs, problems))
         stack = pool_checks.with_pools_chosen(stack, [entry.name for entry in included if entry.foreign], problems)
-        pools_are_known = self._contents.complete and all(e.name in specs for e in included if e.kind == "NodePool")
+        pools_are_known = self.contents.complete and all(e.name in specs for e in included if e.kind == "NodePool")
         for check in checks.OF_SPECS if standalone else checks.OF_STACKS:
             if pools_are_known or check not in checks.OF_POOLS:
                 problems += check(stack)
+        problems += exposure.problems(stack, file, chosen - specs.keys()) if self.contents.complete else []
         return stack
 
     def _included(self, file: StackFile, entries: list[Entry], problems: list[Problem]) -> list[Entry]:
@@ -85,16 +92,35 @@ class Resolver:
         for index, pattern in enumerate(patterns):
             glob = pattern.removeprefix("!").removeprefix("./").rstrip("/")
             matches = {number for number, entry in enumerate(entries) if _matches(entry, glob)}
-            if not matches and glob != "*" and self._contents.complete:
+            if not matches and glob != "*" and self.contents.complete:
                 fix = suggestion(glob, _names_and_paths(entries), "correct or remove it")
                 problems.append(file.problem(("include", index), f"{pattern!r} matches no spec; {fix}"))
             chosen = chosen - matches if pattern.startswith("!") else chosen | matches
         return [entries[number] for number in sorted(chosen)]
 
+    def _bad_options(self, file: StackFile, pinned: set[str]) -> Iterator[Problem]:
+        """A pinned generator may have options that the present one lacks."""
+        declared = self.contents.options
+        for key, given in file.section("options").items():
+            yield from (
+                file.problem(("options", key, name), why) for name, why in self.contents.refused.get(key, {}).items()
+            )
+            if key in pinned or not self.contents.complete or not isinstance(given, dict):
+                continue
+            if key not in declared:
+                yield file.problem(
+                    ("options", key), f"no generator's folder or shop app has this name; {suggestion(key, declared)}"
+                )
+                continue
+            for name in given.keys() - declared[key].keys():
+                yield file.problem(
+                    ("options", key, name), f"there is no such option; {suggestion(name, declared[key])}"
+                )
+
     def _overrides(self, file: StackFile, names: set[str], problems: list[Problem]) -> dict[str, object]:
         usable: dict[str, object] = {}
         for name, override in file.section("overrides").items():
-            if name not in names and self._contents.complete:
+            if name not in names and self.contents.complete:
                 problems.append(file.problem(("overrides", name), f"no spec has this name; {suggestion(name, names)}"))
             elif isinstance(override, dict):
                 fixed = override.keys() & {"apiVersion", "kind", "name"}
@@ -135,9 +161,25 @@ class Resolver:
         return self._contexts[key]
 
 
+def _overridden(entry: Entry, overrides: dict[str, object], file: StackFile) -> Entry:
+    if entry.name not in overrides:
+        return entry
+    data = documents.merged(entry.document.data, overrides[entry.name], file.document.start)
+    return dataclasses.replace(entry, document=dataclasses.replace(entry.document, data=data))
+
+
+def _wants_a_workspace(entry: Entry) -> bool:
+    return entry.kind == "App" and str(entry.document.data.get("workspace")).lower() in ("true", "yes", "on")
+
+
+def _workspace(user: Entry) -> Entry:
+    data = {"apiVersion": "mlyard/v1", "kind": "Volume", "name": WORKSPACE, "size": _WORKSPACE_SIZE}
+    return Entry("Volume", WORKSPACE, user.folder, documents.Document(data, user.document.start))
+
+
 def _with_run_ids(specs: dict[str, ResolvedSpec], problems: list[Problem]) -> dict[str, ResolvedSpec]:
     """Give each job its ID, after those of the jobs that it follows."""
-    jobs = {name: each.spec for name, each in specs.items() if isinstance(each.spec, spec.Work)}
+    jobs = {name: each.spec for name, each in specs.items() if isinstance(each.spec, spec.Work) and each.spec.ends}
     order = graphlib.TopologicalSorter({name: job.after for name, job in jobs.items()})
     try:
         order.prepare()

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 
 import pydantic
@@ -82,16 +83,20 @@ def point_local_at(folder: Path, context: str, platform: str) -> Path:
 def new(repository: Repository, kind_word: str, name: str) -> list[Path]:
     """Write a spec from its kind's template. Raise ValueError for a kind or name that cannot be."""
     kind = kind_called(kind_word)
+    files = _filled(kind, name)
+    check_name(repository, kind, name, files)
+    return [path.relative_to(repository.root) for path in _write(repository.root, files)]
+
+
+def check_name(repository: Repository, kind: str, name: str, paths: Iterable[str]) -> None:
     try:
         spec.KINDS[kind].model_validate({"name": name})
     except pydantic.ValidationError as invalid:
         if errors := [error for error in invalid.errors() if error["loc"] == ("name",)]:
             raise ValueError(f"the name {errors[0]['ctx']['error']}") from None
-    files = _filled(kind, name)
     taken = [entry.document.start.file for entry in repository.contents.entries if entry.name == name]
-    if taken := taken or [path for path in files if (repository.root / path).exists()]:
+    if taken := taken or [path for path in paths if (repository.root / path).exists()]:
         raise MlyardError(f"{taken[0]} already uses the name {name!r}. Choose another.")
-    return [path.relative_to(repository.root) for path in _write(repository.root, files)]
 
 
 def kind_called(word: str) -> str:

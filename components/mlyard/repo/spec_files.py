@@ -5,13 +5,16 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from mlyard import spec
-from mlyard.repo import documents, foreign, git
-from mlyard.repo.problems import Problem, closest, suggestion
+from mlyard.formats import zapp, zapp_schema
+from mlyard.repo import documents, foreign, generators, git, zapps
+from mlyard.repo.problems import Problem, closest, has_errors, suggestion
 
 SPEC_FOLDERS = ("apps", "experiments", "gpu")
-_SUFFIXES = (".yaml", ".yml")
+_YAML, _JSON = (".yaml", ".yml"), (".json", ".zapp")
+_LOOKS_LIKE_ZOES = re.compile(r'"(will_end|requires_binary|essential_count|startup_order|docker_image|zapps)"\s*:')
 # Kubernetes has a kind Job too.
 _OUR_OWN = [kind for kind in spec.KINDS if kind != "Job"]
 _LOOKS_LIKE_A_SPEC = re.compile(
@@ -33,11 +36,16 @@ class Entry:
     """What its files must lie in, if not the repository."""
     foreign: bool = False
     """Whether its file is in another tool's format."""
+    generated: bool = False
+    offer: zapp_schema.Offer | None = None
+    """What a shop's manifest says of it."""
     has_files: bool = True
     """False for a script's job, whose programs are still on the machine that it was written for."""
 
     @property
     def is_job(self) -> bool:
+        if self.kind == "App":
+            return bool(self.document.data.get("endsWith"))
         return issubclass(spec.KINDS[self.kind], spec.Work)
 
     @property
@@ -47,6 +55,10 @@ class Entry:
         return label.partition(":")[2] if self.revision else label
 
 
+Options = Mapping[str, Any]
+"""A stack's `mlyard:options`, not yet validated."""
+
+
 @dataclasses.dataclass
 class Contents:
     entries: list[Entry] = dataclasses.field(default_factory=list)
@@ -54,15 +66,21 @@ class Contents:
     files: set[Path] = dataclasses.field(default_factory=set)
     complete: bool = True
     """False if something could not be read, which might hold the spec that a reference names."""
+    options: dict[str, dict[str, dict[str, Any]]] = dataclasses.field(default_factory=dict)
+    """What each generator's folder and each shop app lets a stack set."""
+    refused: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
+    """What is wrong with the values that those were given."""
+    _zoes: dict[Path, zapps.Folder] = dataclasses.field(default_factory=dict)
 
     def add(self, path: Path, label: str, raw: bytes | None = None, *, only_if_spec: bool = False) -> None:
+        """ZApps become entries only with `finish`, since the files of their folder bear on each other."""
         try:
             raw = raw or documents.read_bytes(path)
         except OSError as error:
             self.problems.append(Problem(label, 1, "", f"cannot be read: {error.strerror}"))
             self.complete = False
             return
-        if only_if_spec and not looks_like_a_spec(raw):
+        if only_if_spec and not looks_like_a_spec(path, raw):
             return
         self.files.add(path)
         if foreign.is_a_script(path.name, raw):
@@ -70,15 +88,58 @@ class Contents:
                 self.entries.append(Entry("SparkJob", each.data["name"], path.parent, each, has_files=False))
             return
         parsed = documents.parse(raw, label, self.problems)
+        if parsed == [] and path.suffix.lower() in _JSON:
+            self.problems.append(Problem(label, 1, "", "is empty; put its ZApp back, or delete it"))
         self.complete &= parsed is not None
         for document in parsed or ():
-            is_foreign = foreign.is_foreign(document)
-            native = foreign.converted(document, self.problems) if is_foreign else document
-            if native and (kind := self._kind_of(native)):
-                name = str(written) if isinstance(written := native.data.get("name"), str) else ""
-                self.entries.append(Entry(kind, name, path.parent, native, foreign=is_foreign))
+            if isinstance(document.data, dict) and "zapps" in document.data:
+                self._folder(path.parent).manifest = document
+            elif zapp.is_a_zapp(document.data) and len(parsed or ()) == 1:
+                self._folder(path.parent).written[path.name] = document
             else:
-                self.complete = False
+                self._take(document, path.parent)
+
+    def generate(self, wanted: list[generators.Generator], root: Path | None) -> None:
+        for generator, output in zip(wanted, generators.run(wanted, root) if wanted else (), strict=True):
+            folder = generator.file.parent
+            self.files.add(generator.file)
+            self.problems += output.problems
+            self.complete &= not output.problems
+            self.options.setdefault(folder.name, {}).update(output.options)
+            self.refused.setdefault(folder.name, {}).update(output.refused)
+            for file, document in output.documents:
+                if zapp.is_a_zapp(document.data):
+                    self._folder(folder).generated.append((file, document))
+                else:
+                    self._take(document, folder, generated=True)
+
+    def finish(self, options: Options) -> "Contents":
+        for folder in self._zoes.values():
+            problems: list[Problem] = []
+            for document, is_generated, offer in folder.apps(options, problems):
+                name = document.data["name"]
+                self.entries.append(
+                    Entry("App", name, folder.path, document, foreign=True, generated=is_generated, offer=offer)
+                )
+                for each in offer.parameters if offer else ():
+                    described = {"default": each.default, "description": f"{each.readable_name}: {each.description}"}
+                    self.options.setdefault(name, {})[each.name] = described
+            self.problems += problems
+            self.refused |= {name: self.refused.get(name, {}) | each for name, each in folder.refused.items()}
+            self.complete &= not has_errors(problems)
+        return self
+
+    def _folder(self, path: Path) -> zapps.Folder:
+        return self._zoes.setdefault(path, zapps.Folder(path))
+
+    def _take(self, document: documents.Document, folder: Path, *, generated: bool = False) -> None:
+        is_foreign = foreign.is_foreign(document)
+        native = foreign.converted(document, self.problems) if is_foreign else document
+        if native and (kind := self._kind_of(native)):
+            name = str(written) if isinstance(written := native.data.get("name"), str) else ""
+            self.entries.append(Entry(kind, name, folder, native, foreign=is_foreign, generated=generated))
+        else:
+            self.complete = False
 
     def _kind_of(self, document: documents.Document) -> str | None:
         if not isinstance(document.data, dict):
@@ -97,31 +158,67 @@ class Contents:
         return meant
 
 
-def looks_like_a_spec(raw: bytes) -> bool:
+def looks_like_a_spec(path: Path, raw: bytes) -> bool:
+    if path.suffix == ".py":
+        return generators.is_one(path, is_alone=False)
+    if path.suffix.lower() in _JSON:
+        is_data = "docker" in path.parts[-3:-1] or not _LOOKS_LIKE_ZOES.search(documents.decode(raw, "replace"))
+        return path.suffix.lower() == ".zapp" or not is_data
     return bool(_LOOKS_LIKE_A_SPEC.search(documents.decode(raw, "replace")))
 
 
-def read_repository(root: Path, drafts: Mapping[Path, bytes], prefix: str = "") -> Contents:
-    """Read the spec folders. Deeper YAML that does not look like a spec is some program's own data."""
-    contents = Contents()
+def read_repository(
+    root: Path, drafts: Mapping[Path, bytes], prefix: str = "", options: Options | None = None
+) -> Contents:
+    """Read the spec folders. JSON, and deeper YAML, that does not look like a spec is some program's own data."""
+    contents, scripts, options = Contents(), [], options or {}
     for top in SPEC_FOLDERS:
-        for path in yaml_files(root / top):
+        for path in source_files(root / top):
             label = str(path).removeprefix(f"{root}/")
-            is_deep = label.count("/") > 1 and path.stem != "app"
-            contents.add(path, prefix + label, drafts.get(path), only_if_spec=is_deep)
-    return contents
+            if path.suffix == ".py":
+                scripts += [(path, label)] * (top == "apps" and label.count("/") == 2)
+            else:
+                may_be_data = label.count("/") > 1 or (path.suffix.lower() in _JSON and top != "apps")
+                contents.add(
+                    path,
+                    prefix + label,
+                    drafts.get(path),
+                    only_if_spec=may_be_data and path.name not in ("app.yaml", "app.yml"),
+                )
+    with_specs = {file.parent for file in contents.files if file.suffix.lower() in _YAML}
+    with_specs |= {
+        path.parent for path, _ in scripts if path.name == generators.NATIVE and looks_like_a_spec(path, b"")
+    }
+    wanted = [
+        generators.Generator(
+            path, prefix + label, own if isinstance(own := options.get(path.parent.name), dict) else {}
+        )
+        for path, label in scripts
+        if generators.is_one(path, is_alone=path.parent not in with_specs)
+    ]
+    contents.generate(wanted, root)
+    return contents.finish(options)
 
 
 def read_files(paths: Iterable[Path]) -> Contents:
     contents = Contents()
     for path in paths:
+        if path.suffix == ".py" and path.is_file():
+            contents.generate([generators.Generator(path.resolve(), str(path), {})], None)
+            continue
         contents.add(path.resolve(), str(path))
-    return contents
+        if path.name == zapps.MANIFEST:
+            for other in sorted(path.parent.iterdir()):
+                if other != path and other.suffix.lower() in _JSON:
+                    contents.add(other.resolve(), str(other), only_if_spec=True)
+    return contents.finish({})
 
 
-def yaml_files(top: Path) -> Iterator[Path]:
+def source_files(top: Path) -> Iterator[Path]:
+    """Yield the files that may hold or make specs."""
     for folder, subfolders, files in os.walk(top):
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
         for name in sorted(files):
-            if name.lower().endswith(_SUFFIXES) and not name.startswith("."):
+            is_script = name == generators.NATIVE or (name.startswith("gen_") and name.endswith(".py"))
+            if is_script or (name.lower().endswith(_YAML + _JSON) and not name.startswith(".")):
                 yield Path(folder, name)

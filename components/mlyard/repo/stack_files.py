@@ -9,7 +9,7 @@ from typing import Any
 from mlyard import spec
 from mlyard.repo import documents, validation
 from mlyard.repo.documents import Document, Mapping
-from mlyard.repo.problems import Position, Problem, closest, suggestion
+from mlyard.repo.problems import Position, Problem, Severity, closest, suggestion
 from mlyard.repo.references import References
 from mlyard.spec.settings import LOCAL_STACK, SANDBOX_SHARED_CLASS
 from mlyard.spec.values import Unquoted
@@ -31,8 +31,8 @@ class StackFile:
     settings: spec.StackSettings | None
     """None if they are not valid."""
 
-    def problem(self, path: documents.FieldPath, message: str) -> Problem:
-        return _with_prefix(self.document.problem(path, message))
+    def problem(self, path: documents.FieldPath, message: str, severity: Severity = "error") -> Problem:
+        return _with_prefix(self.document.problem(path, message, severity))
 
     def section(self, key: str) -> dict[str, Any]:
         """Return a setting as it is written, so that specs can be checked even if another setting is wrong."""

@@ -11,7 +11,7 @@ import yaml
 
 from mlyard import spec
 from mlyard.errors import MlyardError
-from mlyard.repo import documents, foreign, spec_files
+from mlyard.repo import documents, spec_files
 from mlyard.repo.documents import Document
 from mlyard.repo.problems import InvalidError, Position, has_errors, suggestion
 from mlyard.repo.repository import Repository
@@ -69,7 +69,7 @@ def resolve(repository: Repository, stack: str, entry: Entry) -> ResolvedStack:
 def save(repository: Repository, stack: ResolvedStack, entry: Entry) -> list[Path]:
     """Write the job as a spec: beside its program if that is under apps/, and else with a copy of its files."""
     resolved, apps = stack.specs[entry.name], repository.root / "apps"
-    data = foreign.as_written(resolved.spec)
+    data = resolved.spec.as_written()
     is_at_home = entry.folder.is_relative_to(apps) and entry.folder != apps
     folder = entry.folder if is_at_home else apps / entry.name
     for each in (data, *(data.get(role.name, {}) for role in resolved.spec.roles)):

@@ -9,7 +9,7 @@ from pydantic_core import ErrorDetails
 from mlyard.repo.documents import Document
 from mlyard.repo.problems import Problem, closest, suggestion
 from mlyard.spec.base import Model, References
-from mlyard.spec.containers import MAPPING_TAG, TEXT_TAG
+from mlyard.spec.containers import EXPANDED_TAG, MAPPING_TAG, TEXT_TAG
 
 M = TypeVar("M", bound=Model)
 
@@ -45,7 +45,7 @@ def validate(model: type[M], document: Document, references: References, problem
     }
     for error in errors:
         if not (error["type"] == "missing" and error["loc"] in misspelled):
-            path = [step for step in error["loc"] if step not in (TEXT_TAG, MAPPING_TAG, "[key]")]
+            path = [step for step in error["loc"] if step not in (TEXT_TAG, MAPPING_TAG, EXPANDED_TAG, "[key]")]
             problems.append(document.problem(path, _message(error)))
     return None
 

@@ -72,7 +72,11 @@ def run_and_say_so(command: list[str], done: Path) -> int:
 
 def main() -> None:
     role, index = os.environ["MLYARD_ROLE"], int(os.environ["MLYARD_INDEX"])
-    Path(os.environ["MLYARD_RUN_DIR"]).mkdir(parents=True, exist_ok=True)
+    (folder := Path(os.environ["MLYARD_RUN_DIR"])).mkdir(parents=True, exist_ok=True)
+    # The next run may be of an image with another user.
+    for parent in (folder.parent, folder.parent.parent) if folder.parent.parent.name == "runs" else ():
+        with contextlib.suppress(OSError):
+            parent.chmod(0o1777)
     done = Path(os.environ["MLYARD_DONE_FILE"]) if "MLYARD_DONE_FILE" in os.environ else None
     if done and done.exists() and role != "evaluator":
         return

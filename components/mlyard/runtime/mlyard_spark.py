@@ -26,10 +26,11 @@ def train(function: Callable[..., T], *arguments: Any) -> list[T]:
     call = importlib.import_module("pyspark.cloudpickle").dumps((function, arguments))
     count = int(os.environ["MLYARD_WORKERS"])
     tasks = context.parallelize(range(count), count).barrier().mapPartitions(lambda _: _task(call))
-    return [pickle.loads(each) for each in tasks.collect()]
+    # Spark gives up on a failed barrier stage that is a job's last, and retries one that a shuffle follows.
+    return [pickle.loads(each) for _, each in sorted(tasks.repartition(1).collect())]
 
 
-def _task(call: bytes) -> Iterator[bytes]:
+def _task(call: bytes) -> Iterator[tuple[int, bytes]]:
     task = importlib.import_module("pyspark").BarrierTaskContext.get()
     host = os.environ.get("SPARK_EXECUTOR_POD_IP", "127.0.0.1")
     # The port is held until all have chosen, so that two tasks of one executor cannot get the same.
@@ -54,7 +55,7 @@ def _task(call: bytes) -> Iterator[bytes]:
             raise RuntimeError(f"worker {task.partitionId()} failed: {failure}")
         # The first worker hosts TensorFlow's coordination service, so none may leave before all are done.
         task.barrier()
-    yield result
+    yield task.partitionId(), result
 
 
 def _call() -> None:

@@ -26,6 +26,7 @@ bracketed() { if [[ $1 == *:* ]]; then echo "[$1]"; else echo "$1"; fi; }
 
 if [ "$1" = driver ]; then
   mkdir -p "$MLYARD_RUN_DIR"
+  chmod 1777 "${MLYARD_RUN_DIR%/*/*}" "${MLYARD_RUN_DIR%/*}" 2>/dev/null || true
   printf %s "$MLYARD_EXECUTOR_POD" >/mlyard/work/.executor.json
   exec "$SPARK_HOME/bin/spark-submit" --deploy-mode client \
     --master "k8s://https://$(bracketed "$KUBERNETES_SERVICE_HOST"):$KUBERNETES_SERVICE_PORT" \

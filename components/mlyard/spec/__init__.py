@@ -1,9 +1,10 @@
 """Frozen models of every kind and of stack settings. Nothing here does I/O."""
 
-from mlyard.spec.containers import Build, Container, Mount, Resources, SecretRef
+from mlyard.spec.apps import App, Endpoint, Ready, Service
+from mlyard.spec.containers import Build, Container, Expanded, Mount, Resources, SecretRef
 from mlyard.spec.experiments import ServingExperiment
 from mlyard.spec.jobs import Chief, Evaluator, Job, Repeatable, Run, Schedule, Tasks, TensorFlowJob, Work
-from mlyard.spec.kinds import App, NodePool, Service, Spec, Volume
+from mlyard.spec.kinds import NodePool, Spec, Volume
 from mlyard.spec.settings import StackSettings
 from mlyard.spec.spark import Driver, Executors, SparkJob
 
@@ -18,11 +19,14 @@ __all__ = [
     "Chief",
     "Container",
     "Driver",
+    "Endpoint",
     "Evaluator",
     "Executors",
+    "Expanded",
     "Job",
     "Mount",
     "NodePool",
+    "Ready",
     "Repeatable",
     "Resources",
     "Run",

@@ -12,13 +12,24 @@ SecretName = Annotated[str, refers_to("secret")]
 VolumeName = Annotated[str, refers_to("Volume")]
 
 # Union members are chosen by shape, so that an error speaks of the member that the author meant.
-TEXT_TAG, MAPPING_TAG = "<text>", "<mapping>"
+TEXT_TAG, MAPPING_TAG, EXPANDED_TAG = "<text>", "<mapping>", "<expanded>"
 _BY_SHAPE = pydantic.Discriminator(lambda value: MAPPING_TAG if isinstance(value, dict | Model) else TEXT_TAG)
 
 
 class SecretRef(Model):
     secret: SecretName
     """A name under `mlyard:secrets` in the stack file."""
+
+
+class Expanded(Model):
+    expand: values.Text
+    """Text in which `$(NAME)` stands for another of the container's variables."""
+
+
+def _shape_of_variable(value: object) -> str:
+    if isinstance(value, Expanded) or (isinstance(value, dict) and "expand" in value):
+        return EXPANDED_TAG
+    return MAPPING_TAG if isinstance(value, dict | Model) else TEXT_TAG
 
 
 class Build(Model):
@@ -32,13 +43,15 @@ class Mount(Model):
     volume: VolumeName | None = None
     claim: values.ObjectName | None = None
     """In place of `volume`: a claim in the stack's namespace that no spec describes."""
+    host_path: values.HostPath | None = None
+    """In place of `volume`: a path of the node, which the stack must list under `mlyard:hostPaths`."""
     read_only: bool = False
     sub_path: Annotated[values.RelativePath, values.matching(r"(?!\.\.(/|$)).*", "a folder inside it")] | None = None
 
     @pydantic.model_validator(mode="after")
     def _one_source(self) -> Self:
-        if bool(self.volume) == bool(self.claim):
-            raise ValueError("give either `volume: NAME` or `claim: NAME`")
+        if sum(map(bool, (self.volume, self.claim, self.host_path))) != 1:
+            raise ValueError("give either `volume: NAME`, `claim: NAME` or `hostPath: PATH`")
         return self
 
 
@@ -75,6 +88,9 @@ def _pod_patch(patch: dict[str, Any]) -> Any:
             raise ValueError(f"patches the pod template, which has only metadata and spec; did you mean spec.{key}?")
         if not isinstance(value, dict):
             raise ValueError(f"{key} must be a mapping of keys to values")
+    containers = patch.get("spec", {}).get("containers", [])
+    if not (isinstance(containers, list) and all(isinstance(each, dict) and each.get("name") for each in containers)):
+        raise ValueError("spec.containers must be a list of mappings, each with a name; mlyard's is named main")
     return _as_kubectl_reads(patch)
 
 
@@ -82,7 +98,12 @@ _TEXT, _MAPPING = pydantic.Tag(TEXT_TAG), pydantic.Tag(MAPPING_TAG)
 Image = Annotated[Annotated[values.ImageReference, _TEXT] | Annotated[Build, _MAPPING], _BY_SHAPE]
 Env = dict[
     Annotated[values.VariableName, pydantic.AfterValidator(_not_set_by_mlyard)],
-    Annotated[Annotated[values.Text, _TEXT] | Annotated[SecretRef, _MAPPING], _BY_SHAPE],
+    Annotated[
+        Annotated[values.Text, _TEXT]
+        | Annotated[SecretRef, _MAPPING]
+        | Annotated[Expanded, pydantic.Tag(EXPANDED_TAG)],
+        pydantic.Discriminator(_shape_of_variable),
+    ],
 ]
 Mounts = dict[
     values.MountPath,
@@ -116,7 +137,7 @@ class Container(Model):
     args: tuple[values.Text, ...] = ()
     """Arguments. `$(NAME)` stands for one of the container's variables."""
     env: Env = pydantic.Field(default={})
-    """Variables: text, or `{secret: NAME}`."""
+    """Variables: text, `{secret: NAME}` or `{expand: TEXT}`."""
     volumes: Mounts = pydantic.Field(default={})
     """Paths in the container, each with a Volume's name, or `{volume: NAME, readOnly: true}`."""
     secret_files: dict[values.MountPath, SecretName] = pydantic.Field(default={})

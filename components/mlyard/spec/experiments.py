@@ -6,10 +6,11 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 
 from mlyard.spec import values
+from mlyard.spec.apps import Service
 from mlyard.spec.base import Model, refers_to
 from mlyard.spec.containers import MAPPING_TAG, TEXT_TAG
 from mlyard.spec.jobs import Work
-from mlyard.spec.kinds import Role, Service
+from mlyard.spec.kinds import Role
 
 LATENCIES = ("p50", "p90", "p95", "p99", "mean")
 MEASURED = ("qps", "qpsPerCost", "rate", "errors", *LATENCIES)

@@ -138,6 +138,10 @@ class Work(Spec):
     protect: bool = False
     """Refuse any change that would stop the run before it ends. Deploy `false` first to allow one."""
 
+    @property
+    def ends(self) -> bool:
+        return True
+
 
 class Repeatable(Work):
     schedule: Annotated[
@@ -246,7 +250,7 @@ class TensorFlowJob(Group):
 
     kind: Literal["TensorFlowJob"] = "TensorFlowJob"
     env: Annotated[Env, pydantic.AfterValidator(_no_tf_config)] = pydantic.Field(default={})
-    """Variables: text, or `{secret: NAME}`."""
+    """Variables: text, `{secret: NAME}` or `{expand: TEXT}`."""
     chief: Chief | None = None
     """Its end is the job's. Where mlyard runs the servers, there is always one."""
     parameter_servers: Tasks | None = None

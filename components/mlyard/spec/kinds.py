@@ -1,7 +1,7 @@
-"""The kinds of spec that last: pools, volumes and apps."""
+"""What all kinds of spec share, and those that run nothing: pools and volumes."""
 
 import dataclasses
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import pydantic
 
@@ -10,11 +10,8 @@ from mlyard.spec.base import Model
 from mlyard.spec.containers import Container, Resources
 from mlyard.spec.pools import Gpu, Nodes, Sharing, WrittenTaint
 
-_MOST_REPLICAS = 10_000
 # A pool's objects are named mlyard-pool-<name>, in at most 63.
 _LONGEST_POOL_NAME = 51
-# An app's objects are named <app>-<service>, in at most 63.
-_LONGEST_APP_NAME = 61
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,9 +45,19 @@ class Spec(Model):
     team: values.Text | None = None
     """A job uses this team's quota, where its pool has one."""
 
+    def as_written(self) -> dict[str, Any]:
+        """Return it as plain data, with only the fields that were given, and those that say what it is first."""
+        data = self.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False)
+        return {"apiVersion": self.api_version, "kind": self.kind, "name": self.name} | data
+
     @property
     def roles(self) -> list[Role]:
         return []
+
+    @property
+    def ends(self) -> bool:
+        """Whether it runs once for each run ID."""
+        return False
 
 
 class NodePool(Spec):
@@ -144,63 +151,3 @@ class Volume(Spec):
     @property
     def is_ours(self) -> bool:
         return not (self.nfs or self.existing_claim)
-
-
-PortName = Annotated[
-    str, values.name_of_at_most(15), values.matching(r"(?!.*--).*", "a port name: it may not have '--' in it")
-]
-
-
-class Ready(Model):
-    path: Annotated[str, values.matching(r"/\S*", "a URL path: start it with '/'")]
-    """The path that answers an HTTP GET with 2xx or 3xx once the server is ready."""
-    port: str | None = None
-    """A name under `ports`. Defaults to the first."""
-
-
-class Service(Container, Resources):
-    command: tuple[values.Text, ...] = ()
-    """Replaces the image's entrypoint."""
-    replicas: int = pydantic.Field(default=1, ge=0, le=_MOST_REPLICAS)
-    ports: dict[PortName, values.Port] = pydantic.Field(default={})
-    """Named ports, reachable in the cluster at `<app>-<service>` and from outside with `mlyard open`."""
-    ready: Ready | None = None
-    """Without it, a server is ready once its first port accepts connections."""
-
-    @pydantic.field_validator("ports")
-    @classmethod
-    def _ports_differ(cls, ports: dict[str, int]) -> dict[str, int]:
-        if len(set(ports.values())) < len(ports):
-            raise ValueError("two names share a port number; keep one of them")
-        return ports
-
-    @pydantic.field_validator("ready")
-    @classmethod
-    def _ready_has_a_port(cls, ready: Ready | None, info: pydantic.ValidationInfo) -> Ready | None:
-        ports = info.data.get("ports")
-        if ready and ports == {}:
-            raise ValueError("needs a port to ask; add one, such as `ports: {http: 8080}`")
-        if ready and ports and ready.port not in (None, *ports):
-            raise ValueError(f"there is no port named {ready.port!r}; choose from {', '.join(ports)}")
-        return ready
-
-
-def _fits_after_app_name(service: str, info: pydantic.ValidationInfo) -> str:
-    derived = f"{(info.data or {}).get('name', '')}-{service}"
-    if len(derived) > 63:
-        raise ValueError(f"its objects would be named {derived!r}; shorten the app or service by {len(derived) - 63}")
-    return service
-
-
-class App(Spec):
-    """Notebooks, model servers: any group of containers that keep running."""
-
-    kind: Literal["App"] = "App"
-    name: Annotated[str, values.name_of_at_most(_LONGEST_APP_NAME), values.NOT_RESERVED]
-    services: dict[Annotated[values.Name, pydantic.AfterValidator(_fits_after_app_name)], Service] = pydantic.Field(
-        min_length=1
-    )
-
-    @property
-    def roles(self) -> list[Role]:
-        return [Role(("services", name), each, each, each.replicas) for name, each in self.services.items()]

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
 
 from mlyard.spec import values
+from mlyard.spec.apps import Service
 from mlyard.spec.experiments import Range
-from mlyard.spec.kinds import Service
 
 PLACEMENT = ("pool", "gpus", "mig")
 BATCH = "load.batch"

@@ -22,6 +22,7 @@ NOTIFY_SECRET = "mlyard-notify"
 
 # Variables whose values the controller writes into a run's ConfigMap
 CLUSTER = "MLYARD_CLUSTER"
+EXECUTION = "MLYARD_EXECUTION"
 HOSTS = {role: f"MLYARD_{role.upper()}_HOSTS" for role in ("chief", "ps", "worker")}
 
 # Labels
@@ -36,7 +37,9 @@ SUBMITTED = f"{GROUP}/submitted"
 """Marks the objects of a job that `submit` made, and that no update touches."""
 TRIAL = f"{GROUP}/trial"
 GANG = f"{GROUP}/gang"
-"""Marks a JobSet whose annotation of this name lists the pods that it needs room for."""
+"""Marks a JobSet, or a running app's Service, whose annotation of this name lists the pods that it needs room for."""
+INSTANCE = f"{GROUP}/instance"
+ELASTIC = f"{GROUP}/elastic"
 EXECUTOR_ID = "spark-exec-id"
 TASK_ROLE = "jobset.sigs.k8s.io/replicatedjob-name"
 TASK_INDEX = "batch.kubernetes.io/job-completion-index"
@@ -47,6 +50,9 @@ TEAM = f"{GROUP}/team"
 OWNER = f"{GROUP}/owner"
 VERSION = f"{GROUP}/version"
 PROTECT = f"{GROUP}/protect"
+ENDPOINTS = f"{GROUP}/endpoints"
+GATE = f"{GROUP}/start"
+"""The scheduling gate of an instance, and the annotation that says why it is still closed."""
 PIN = f"{GROUP}/pin"
 SECRETS = f"{GROUP}/secrets"
 APPLIED = f"{GROUP}/applied"
@@ -86,6 +92,15 @@ def run_name(name: str, run_id: str) -> str:
 
 def host(run: str, role: str, index: int) -> str:
     return f"{run}-{role}-0-{index}.{run}"
+
+
+def execution(digest: str) -> str:
+    """Return a whole number for a run's ID, as programs that were written for Zoe expect one."""
+    return str(int(digest[:7], 16))
+
+
+def token_name(app: str) -> str:
+    return f"mlyard-token-{app}"
 
 
 def logs_name(run: Object) -> str:

@@ -37,6 +37,8 @@ class Cluster(Model):
     """A storage class that several nodes can mount at once."""
     single_node: bool = False
     """All pods share one node, so shared volumes need no shared storage."""
+    domain: values.ObjectName = "cluster.local"
+    """The cluster's DNS domain, under which an app's instances find each other."""
 
     @pydantic.model_validator(mode="after")
     def _names_one_cluster(self) -> Self:
@@ -170,6 +172,13 @@ def _url_alone(value: Any) -> Any:
     return {"url": value} if isinstance(value, str) else value
 
 
+class Exposure(Model):
+    host: values.ObjectName
+    tls_secret: values.ObjectName | None = None
+    """The Secret with the host's certificate."""
+    ingress_class: values.ObjectName | None = None
+
+
 class StackSettings(Model):
     cluster: Cluster
     """Where the stack runs."""
@@ -181,6 +190,12 @@ class StackSettings(Model):
     """Spec names, files or folders, with `*` for anything. `!` excludes; the last match wins."""
     overrides: dict[str, dict[str, Any]] = pydantic.Field(default={})
     """Spec names, each with fields to merge over the spec. `null` removes one."""
+    options: dict[str, dict[str, Any]] = pydantic.Field(default={})
+    """Generators' folders and shop apps, each with values for the options that `mlyard catalog` lists."""
+    expose: dict[str, Exposure] = pydantic.Field(default={})
+    """`APP`, `APP/SERVICE` or `APP/SERVICE/PORT`, each with the host at which an Ingress serves it."""
+    host_paths: tuple[values.HostPath, ...] = ()
+    """Folders of the nodes that specs may mount, with all that is in them."""
     pins: dict[str, Annotated[Pin, pydantic.BeforeValidator(_ref_alone, json_schema_input_type=Pin | str)]] = (
         pydantic.Field(default={})
     )

@@ -156,6 +156,11 @@ Cpu = Annotated[Text, pydantic.AfterValidator(canonical_cpu)]
 Duration = Annotated[Text, pydantic.AfterValidator(_canonical_duration)]
 Port = Annotated[int, pydantic.Field(ge=1, le=65535)]
 MountPath = Annotated[str, pydantic.AfterValidator(_absolute_path)]
+HostPath = Annotated[
+    str,
+    matching(r"/.*", "an absolute path"),
+    pydantic.AfterValidator(lambda path: posixpath.normpath("/" + path.lstrip("/"))),
+]
 RelativePath = Annotated[str, pydantic.AfterValidator(relative_path)]
 ImageReference = Annotated[str, pydantic.AfterValidator(_image_reference)]
 ObjectName = Annotated[

@@ -1,0 +1,3 @@
+FROM python:3.11-slim-bookworm
+COPY primes.py /
+ENTRYPOINT ["python", "-u", "/primes.py"]

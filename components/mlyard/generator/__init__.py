@@ -1,0 +1,65 @@
+"""What an `apps/<name>/app.py` calls: `option` for a value that each stack can set, and `add` for each spec."""
+
+import dataclasses
+import inspect
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from mlyard.spec import Spec
+
+__all__ = ["add", "name", "option"]
+
+T = TypeVar("T")
+
+
+@dataclasses.dataclass
+class Session:
+    given: dict[str, Any] = dataclasses.field(default_factory=dict)
+    options: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    refused: dict[str, str] = dataclasses.field(default_factory=dict)
+    """What is wrong with each given value that does not fit its option."""
+    specs: list[tuple[dict[str, Any], int]] = dataclasses.field(default_factory=list)
+    """Each with the line of the generator that added it."""
+
+
+session = Session()
+
+
+def name() -> str:
+    """Return the name of the generator's folder. Specs that are named after it follow when the folder is copied."""
+    return Path(sys.argv[0]).resolve().parent.name
+
+
+def option(name: str, default: T, description: str = "") -> T:
+    """Return what the stack sets under `mlyard:options`, or else the default, whose type the value must have."""
+    import pydantic
+
+    session.options[name] = {"default": default, "description": description}
+    if name not in session.given:
+        return default
+    kind: Any = Any if default is None else type(default)
+    if isinstance(default, list) and default:
+        kind = list[float if any(isinstance(each, float) for each in default) else type(default[0])]  # type: ignore[misc]
+    try:
+        value: T = pydantic.TypeAdapter(kind).validate_python(session.given[name])
+    except pydantic.ValidationError as invalid:
+        session.refused[name] = (
+            f"{invalid.errors()[0]['msg'].replace('Input should', 'must')}; its default is {default}"
+        )
+        return default
+    return value
+
+
+def add(*specs: "Spec") -> None:
+    """Put these specs in the stack. Their programs and build contexts are in the generator's folder."""
+    from mlyard.spec import Spec
+
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__") != "__main__":
+        frame = frame.f_back
+    for each in specs:
+        if not isinstance(each, Spec):
+            raise TypeError(f"add takes specs, such as spec.App(...), and not a {type(each).__name__}")
+        session.specs.append((each.as_written(), frame.f_lineno if frame else 1))

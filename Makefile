@@ -1,9 +1,10 @@
 # `make up` and `make test` set up everything that they need, starting from Python 3.
 BIN := .venv/bin
 UV := $(shell command -v uv || echo .uv/bin/uv)
+FUZZ_SECONDS ?= 180
 PYTHON ?= >=3.11.4
 
-.PHONY: up test check test-cluster acceptance benchmark lock
+.PHONY: up test check test-cluster acceptance benchmark fuzz docs lock
 
 up: .venv/.installed  ## Start the sandbox, and make the local stack match the files
 	@$(BIN)/mlyard up
@@ -20,7 +21,7 @@ check: .venv/.installed  ## Lint, types and layers
 test-cluster: .venv/.installed  ## The real engine on a sandbox of the tests' own; needs root
 	$(BIN)/pytest tests/cluster -m "not long" --verbose --durations=10
 
-acceptance: .venv/.installed  ## The long tests: the examples, the installed package, someone else's cluster, training, 20 kills
+acceptance: .venv/.installed  ## The long tests
 	$(BIN)/pytest tests/cluster -m long --verbose --durations=10
 	$(BIN)/pytest tests/acceptance --verbose --durations=10
 
@@ -28,9 +29,17 @@ benchmark: .venv/.installed  ## The figures in docs/benchmarks.md
 	$(BIN)/python benchmarks/offline.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/runs.py
+	$(BIN)/python benchmarks/pages.py
 	$(BIN)/python benchmarks/load.py
 	$(BIN)/python benchmarks/search.py $(TABLES)
 	$(BIN)/python benchmarks/up.py
+
+fuzz: .venv/.installed  ## The parsers, for FUZZ_SECONDS each
+	for target in specs quantities zapps scripts; do $(BIN)/python tests/fuzz.py $$target $(FUZZ_SECONDS) || exit; done
+
+docs: .venv/.installed  ## What is generated from the models and the commands
+	$(BIN)/mlyard schema --write
+	$(BIN)/python docs/reference.py
 
 lock: | $(UV)  ## Update requirements.lock after editing pyproject.toml
 	$(UV) pip compile --quiet --universal --python-version 3.11.4 --no-header --no-annotate \

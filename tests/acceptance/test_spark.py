@@ -71,7 +71,7 @@ def test_spark_3_reads_and_writes_s3_runs_a_jar_on_demand_and_leaves_no_executor
     serve = "weed server -s3 -dir=/tmp -master.telemetry=false -master.volumeSizeLimitMB=64 -volume.max=50"
     store = {"command": serve.split(), "ports": {"s3": 8333}, "env": keys, "podPatch": QUICK_TO_STOP}
     yard.put(app("store", image={"build": "docker"}, **store))
-    yard.set_stack(include=["gpu", "datasets", "store", "lake", "pi", "doomed"])
+    yard.set_stack(include=["gpu", "datasets", "store", "lake", "sql", "doomed"])
     yard.write("apps/lake/docker/Dockerfile", LIKE_THE_OFFICIAL)
     yard.write("apps/lake/train.py", THROUGH_S3)
     yard.write("apps/lake/lib/sums.py", "def doubled(row): return 2 * row.id")
@@ -79,9 +79,11 @@ def test_spark_3_reads_and_writes_s3_runs_a_jar_on_demand_and_leaves_no_executor
     s3 = {"fs.s3a.endpoint": "http://store-server:8333", "fs.s3a.path.style.access": True}
     on_a_gpu = SMALL | {"replicas": 1, "gpus": 1, "pool": "t4"}
     lake = spark_job("lake", **common, executors=on_a_gpu, hadoopConf=s3, env=keys, pyFiles=["lib/sums.py"])
-    jar = {"program": None, "jar": "local:///opt/spark/examples/jars/spark-examples_2.12-3.5.10.jar", "after": "lake"}
+    jar = {"program": None, "jar": "local:///opt/spark/jars/spark-hive-thriftserver_2.12-3.5.10.jar", "after": "lake"}
+    jar["mainClass"] = "org.apache.spark.sql.hive.thriftserver.SparkSQLCLIDriver"
+    jar["args"] = ["-e", "select concat('sum ', sum(id)) from range(101)"]
     on_demand = SMALL | {"replicas": 0, "maxReplicas": 2}
-    yard.put(spark_job("pi", **common, **jar, mainClass="org.apache.spark.examples.SparkPi", executors=on_demand))
+    yard.put(spark_job("sql", **common, **jar, executors=on_demand))
     yard.write("apps/doomed/train.py", "import pyspark, time; pyspark.SparkContext(); time.sleep(600)")
     nowhere = SMALL | {"replicas": 1, "podPatch": {"spec": {"schedulerName": "none"}}}
     yard.put(lake, spark_job("doomed", **common, executors=nowhere))
@@ -97,8 +99,8 @@ def test_spark_3_reads_and_writes_s3_runs_a_jar_on_demand_and_leaves_no_executor
 
     yard.set_stack(overrides=None)
     yard.mlyard("up")
-    yard.mlyard("wait", "pi", "--timeout=600")
-    log = yard.mlyard("logs", "lake/driver").stdout + yard.mlyard("logs", "pi/driver").stdout
-    for line in ("Spark 3.5.10 read 999000", "tasks had 0", "Pi is roughly 3.1"):
+    yard.mlyard("wait", "sql", "--timeout=600")
+    log = yard.mlyard("logs", "lake/driver").stdout + yard.mlyard("logs", "sql/driver").stdout
+    for line in ("Spark 3.5.10 read 999000", "tasks had 0", "sum 5050"):
         assert line in log
     assert "Forbidden" not in log

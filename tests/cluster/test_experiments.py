@@ -1,5 +1,6 @@
 import yaml
 
+from support import browser
 from support.files import app, experiment, morphling
 from support.programs import MORPHLING_CLIENT, QUICK_TO_STOP, SLOW_SERVER
 from support.yard import eventually
@@ -37,6 +38,17 @@ def test_an_experiment_queues_survives_its_controller_and_its_winner_is_adopted_
     yard.mlyard("wait", "theirs", "--timeout=300")
     outcomes = [each["metrics"].get("qps") or each["notes"][0][:21] for each in yard.results("theirs")["trials"]]
     assert sorted(map(str, outcomes)) == ["10", "20", "server: out of memory", "server: out of memory"]
+
+    with yard.opened("ui") as url, browser.page() as page:
+        page.goto(f"{url}/experiments/theirs")
+        page.get_by_role("link", name="qps", exact=True).press("Enter")
+        page.wait_for_url("**sort=qps*")
+        assert page.locator("#trials + div tbody tr").nth(3).inner_text().count("out of memory") == 1
+        page.goto(f"{url}/experiments/tune")
+        assert (page.locator("svg circle.winner").count() > 0, "mlyard experiment adopt tune" in page.content()) == (
+            True,
+            True,
+        )
 
     yard.mlyard("experiment", "adopt", "tune")
     (yard.root / "apps/theirs.yaml").unlink()

@@ -1,7 +1,10 @@
 import json
 import os
+import signal
 import subprocess
 import sys
+import urllib.error
+import urllib.request
 
 import pytest
 import yaml
@@ -130,3 +133,35 @@ def test_a_folder_that_is_no_sandbox_is_never_deleted(tmp_path):
     with pytest.raises(MlyardError, match="holds files but no sandbox"):
         lifecycle.delete(Sandbox(tmp_path))
     assert (tmp_path / "thesis.tex").exists()
+
+
+def test_help_completion_colour_and_a_closed_pipe_behave(mlyard, repo, monkeypatch):
+    assert "Examples:\n    mlyard scale embedder +2" in mlyard("scale", "--help", cwd=repo.root).stdout
+    assert mlyard("--version", cwd=repo.root).stdout.startswith("mlyard 0.")
+    repo.put(*(app(f"web-{number}") for number in range(300)))
+    closed = subprocess.run(
+        f"{sys.executable} -m mlyard render | head -1", shell=True, cwd=repo.root, capture_output=True
+    )
+    assert (closed.stdout, closed.stderr) == (b"apiVersion: v1\n", b"")
+    coloured = "from mlyard.cli import output; output.print_table(output.table(['A'], [['Failed']]))"
+    for variables, is_red in (({}, True), ({"NO_COLOR": "1"}, False)):
+        env = {"FORCE_COLOR": "1", "TERM": "xterm"} | variables
+        assert (b"\x1b[31m" in subprocess.check_output([sys.executable, "-c", coloured], env=env)) is is_red
+    for name, value in {"_MLYARD_COMPLETE": "complete_bash", "COMP_WORDS": "mlyard ca", "COMP_CWORD": "1"}.items():
+        monkeypatch.setenv(name, value)
+    assert mlyard(cwd=repo.root).stdout.split() == ["catalog", "cancel"]
+
+
+@pytest.mark.parametrize("command", [["validate", "--serve", "--port=0"], ["ui"]])
+def test_ctrl_c_ends_a_server_quietly(repo, command):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        [sys.executable, "-m", "mlyard", *command],
+        cwd=repo.root,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        **pipes,
+    ) as server:
+        with pytest.raises(urllib.error.HTTPError):
+            urllib.request.urlopen(server.stdout.readline().strip())
+        server.send_signal(signal.SIGINT)
+        assert ("Traceback" in server.stderr.read(), server.wait() in (0, 130)) == (False, True)

@@ -1,17 +1,12 @@
 """The components under Pulumi's mocks, for what no engine here can show and for what must never change."""
 
-import asyncio
 import inspect
-import json
 from pathlib import Path
 
-import pulumi
 import pulumi_docker
 import pytest
 
-from mlyard.infra import components
-from mlyard.infra.state import State
-from support.fake_api import FakeApi
+from support import mocked
 from support.files import app, job, pool, volume
 
 SECRET_SIGNATURE = "4dabf18193072939515e22adb298388d"
@@ -34,37 +29,7 @@ def preview(repo, monkeypatch):
         images={"controller": "a.io/controller:1"},
         secrets={"push": {"secure": "v1:x"}},
     )
-
-    class Echo(pulumi.runtime.Mocks):
-        def new_resource(self, args):
-            return args.name, args.inputs
-
-        def call(self, args):
-            raise NotImplementedError
-
-    class Recorder(pulumi.runtime.mocks.MockMonitor):
-        def RegisterResource(self, request):  # noqa: N802
-            requests[f"{request.type} {request.name}"] = request
-            return super().RegisterResource(request)
-
-    def run():
-        asyncio.set_event_loop(loop := asyncio.new_event_loop())
-        pulumi.runtime.set_mocks(Echo(), "demo", "local", preview=True, monitor=Recorder(Echo()))
-        pulumi.runtime.set_all_config({"mlyard:secrets": json.dumps({"push": "hunter2"})})
-
-        @pulumi.runtime.test
-        def program():
-            api = FakeApi(*({"kind": "Node", "metadata": {"name": name}} for name in ("t4-1", "cpu-1")))
-            made.append(components.Site(repo.resolve(), api=api, state=State()))
-            components.deploy(made[0])
-
-        program()
-        loop.close()
-        requests.pop("pulumi:pulumi:Stack demo-local", None)
-        return requests, made[0]
-
-    requests, made = {}, []
-    return run
+    return lambda: mocked.preview(repo.resolve(), {"push": "hunter2"})
 
 
 def of_type(requests, token):

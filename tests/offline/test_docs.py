@@ -1,4 +1,5 @@
 import re
+import runpy
 import shlex
 import shutil
 
@@ -7,13 +8,14 @@ import typer.main
 import yaml
 
 from mlyard import spec
+from mlyard.cli import examples
 from mlyard.cli.app import app
 from mlyard.repo import repository, spec_files
 from mlyard.spec.base import Model
 from support import CHECKOUT
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md")), *sorted(CHECKOUT.glob("apps/*/README.md"))]
-MANUAL = "\n".join(page.read_text() for page in PAGES)
+MANUAL = "\n".join(page.read_text() for page in PAGES if page.name != "reference.md")
 
 
 @pytest.mark.parametrize("block", re.findall(r"```yaml\n(.*?)```", MANUAL, re.DOTALL), ids=len)
@@ -26,7 +28,9 @@ def test_every_spec_and_stack_file_in_the_docs_is_valid(block, repo):
 
 
 SCRIPTS = "\n".join(re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL))
-COMMANDS = re.findall(r"`mlyard ([a-z][^`]*)`", MANUAL) + re.findall(r"^mlyard ([^#\n]*)", SCRIPTS, re.MULTILINE)
+WHOLE_COMMANDS = re.findall(r"^mlyard ([a-z][^#\n]*)", SCRIPTS, re.MULTILINE)
+WHOLE_COMMANDS += [f"{name} {each}" for name, its in examples.EXAMPLES.items() for each in its]
+COMMANDS = re.findall(r"`mlyard ([a-z][^`]*)`", MANUAL)
 
 
 @pytest.mark.parametrize("line", sorted(set(COMMANDS)))
@@ -36,6 +40,28 @@ def test_every_command_in_the_docs_exists_with_its_options(line):
         command = command.commands[words.pop(0)]
     options = {name for parameter in command.params for name in parameter.opts}
     assert {word for word in words if word.startswith("--")} <= options
+
+
+@pytest.mark.parametrize("line", sorted(set(WHOLE_COMMANDS)))
+def test_every_command_in_a_script_or_in_the_help_parses(line):
+    command, words = typer.main.get_command(app), shlex.split(line.partition(" > ")[0])
+    while hasattr(command, "commands"):
+        command = command.commands[words.pop(0)]
+    assert command.make_context("mlyard", words).args == []
+
+
+def test_the_reference_is_current():
+    assert (CHECKOUT / "docs/reference.md").read_text() == runpy.run_path(CHECKOUT / "docs/reference.py")["page"](), (
+        "run `make docs`"
+    )
+
+
+@pytest.mark.parametrize(
+    "block", re.findall(r"```python\n(from mlyard import generator.*?)```", MANUAL, re.DOTALL), ids=len
+)
+def test_every_generator_in_the_docs_is_valid(block, repo):
+    repo.write("apps/train/app.py", block)
+    assert repo.resolve().specs
 
 
 def test_every_field_and_command_is_documented():

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from mlyard import startup
-from mlyard.cli import deploy, editing, experiment, files, github, jobs, live, reports, sandbox
+from mlyard.cli import deploy, editing, examples, experiment, files, github, jobs, live, reports, sandbox, ui
 from mlyard.errors import MlyardError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -17,7 +17,7 @@ for command in (
     *(files.init, files.new, files.validate, files.render, files.import_file, files.schema, files.catalog),
     *(reports.diff, editing.set_fields, editing.resize, editing.rerun, editing.promote, github.workflows),
     *(deploy.up, reports.preview, reports.drift, deploy.recover, deploy.destroy, deploy.env),
-    *(live.status, live.gpus, live.logs, live.wait, live.open_port, live.shell, live.doctor),
+    *(live.status, live.gpus, live.logs, live.wait, live.open_port, live.shell, ui.ui, live.doctor),
     *(jobs.submit, jobs.cancel, jobs.retry),
 ):
     app.command({"open_port": "open", "set_fields": "set", "import_file": "import"}.get(command.__name__))(command)
@@ -26,6 +26,9 @@ app.command(context_settings={"ignore_unknown_options": True})(editing.scale)
 app.add_typer(experiment.app, name="experiment")
 app.add_typer(github.app, name="github")
 app.add_typer(sandbox.app, name="sandbox")
+for prefix, group in {"": app, "experiment ": experiment.app, "github ": github.app, "sandbox ": sandbox.app}.items():
+    for each in group.registered_commands:
+        each.epilog = examples.epilog(prefix + (each.name or getattr(each.callback, "__name__", "")))
 
 
 def _print_version(wanted: bool) -> None:

@@ -120,7 +120,7 @@ def _say_what_next(stack: "ResolvedStack", rows: list["Row"]) -> None:
         app, service = served
         steps[f"open {app.name}" + f"/{service}" * (len(app.services) > 1)] = "reach the server from this machine"
     steps |= {f"experiment results {name}": "see its trials" for name in tuners[:1]}
-    steps |= {"status --watch": "follow all of it"} if rows else {"new job NAME": "write your first spec"}
+    steps |= {"ui": "follow all of it in a browser"} if rows else {"new job NAME": "write your first spec"}
     option = "" if stack.name == "local" else f" --stack {stack.name}"
     say("\nNext:")
     if not shutil.which("mlyard") and (activate := Path(sys.executable).with_name("activate")).exists():

@@ -11,12 +11,14 @@ from typing import Annotated, Any
 import typer
 
 from mlyard.cli.output import (
+    BrowserOption,
     Format,
     FormatOption,
     StackOption,
     print_details,
     print_json,
     print_table,
+    show_url,
     status_table,
     table,
 )
@@ -148,7 +150,7 @@ def open_port(
         str | None, typer.Option(help="The name of the service's port. By default, its default or first.")
     ] = None,
     local_port: Annotated[int, typer.Option(min=0, max=65535, help="By default, any free one.")] = 0,
-    browser: Annotated[bool, typer.Option(help="At a desktop's terminal, also open the URL.")] = True,
+    browser: BrowserOption = True,
     output: FormatOption = Format.TEXT,
 ) -> None:
     """Forward a port on loopback to a server, and print its URL. Ctrl-C ends it."""
@@ -165,10 +167,7 @@ def open_port(
         )
     with kubectl.port_forward(deployed, f"pod/{pod['metadata']['name']}", endpoint.number, local_port) as forward:
         url = endpoints.forwarded(api, deployed, target.partition("/")[0], endpoint, forward.port)
-        print(json.dumps({"url": url}) if output is Format.JSON else url, flush=True)
-        say("Press Ctrl-C to stop.")
-        if browser and sys.stdout.isatty() and (sys.platform == "darwin" or "DISPLAY" in os.environ):
-            typer.launch(url)
+        show_url(url, browser=browser, output=output)
         forward.process.wait()
     raise MlyardError(f"The pod of {target} has gone. Run this again to reach its successor.")
 

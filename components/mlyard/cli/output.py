@@ -3,6 +3,8 @@
 import datetime
 import enum
 import json
+import os
+import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated
 
@@ -21,6 +23,7 @@ class Format(enum.StrEnum):
 
 StackOption = Annotated[str, typer.Option("--stack", "-s", help="The stack.")]
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print.")]
+BrowserOption = Annotated[bool, typer.Option(help="At a desktop's terminal, also open the URL.")]
 
 _COLOURS = {
     **dict.fromkeys(("Ready", "Succeeded", "ok"), "green"),
@@ -81,8 +84,14 @@ def print_details(row: "Row") -> None:
 def _commit(written: str | None) -> str:
     from mlyard.repo import git
 
-    commit, dash, mark = (written or "").partition("-")
-    return git.short(commit) + dash + mark
+    return git.described(written)
+
+
+def show_url(url: str, *, browser: bool, output: Format = Format.TEXT) -> None:
+    print(json.dumps({"url": url}) if output is Format.JSON else url, flush=True)
+    print("Press Ctrl-C to stop.", file=sys.stderr)
+    if browser and sys.stdout.isatty() and (sys.platform == "darwin" or "DISPLAY" in os.environ):
+        typer.launch(url)
 
 
 def print_table(made: "Table") -> None:

@@ -58,6 +58,7 @@ def preview(
     from mlyard.impact.report import Report
     from mlyard.infra import commits, guards, previews
     from mlyard.infra.change import Change
+    from mlyard.repo import git
 
     api, resolved = connection.ready_to_deploy(stack)
     engine = connection.engine_of(resolved)
@@ -76,7 +77,7 @@ def preview(
             )
         except MlyardError as error:
             failure, pulumi = error, str(error)
-    base = f"what {stack} has deployed" + (f", from {commit[:10]}{commit[40:]}" if commit else "")
+    base = f"what {stack} has deployed" + (f", from {git.described(commit)}" if commit else "")
     _print(Report(base=base, stacks=[report], pulumi=pulumi), output, objects)
     if failure:
         raise failure

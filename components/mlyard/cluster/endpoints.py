@@ -25,6 +25,10 @@ class Endpoint:
     default: bool
     needs_token: bool
 
+    @property
+    def is_a_page(self) -> bool:
+        return self.protocol == "tcp" and bool(re.match(rf"https?://{re.escape(apps.ADDRESS)}([/?#]|$)", self.template))
+
 
 def of_stack(api: Api, stack: Stack) -> dict[str, list[Endpoint]]:
     """Return each spec's, by its name."""
@@ -54,9 +58,13 @@ def of_stack(api: Api, stack: Stack) -> dict[str, list[Endpoint]]:
     return found
 
 
+def at_port(endpoint: Endpoint, local_port: int) -> str:
+    return endpoint.template.replace(apps.ADDRESS, f"127.0.0.1:{local_port}")
+
+
 def forwarded(api: Api, stack: Stack, name: str, endpoint: Endpoint, local_port: int) -> str:
     """Return the URL, with the token, once a port on loopback leads to it."""
-    url = endpoint.template.replace(apps.ADDRESS, f"127.0.0.1:{local_port}")
+    url = at_port(endpoint, local_port)
     if not (secret := endpoint.needs_token and api.get("Secret", resources.token_name(name), stack.namespace)):
         return url
     token = base64.b64decode(secret["data"]["token"]).decode()

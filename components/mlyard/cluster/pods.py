@@ -30,6 +30,10 @@ class Trouble:
         return "\n".join([self.cause, *(f"  | {line}" for line in lines)])
 
 
+def plain(output: str) -> str:
+    return _COLOURS.sub("", output)
+
+
 def is_ready(pod: Object) -> bool:
     return bool(resources.condition(pod, "Ready")) and not resources.is_leaving(pod)
 
@@ -82,6 +86,11 @@ def trouble(pod: Object, events: Iterable[Object] = ()) -> Trouble | None:
     for container in status.get("initContainerStatuses", []) + status.get("containerStatuses", []):
         if found := _container_trouble(container, pod):
             return found
+    containers = status.get("containerStatuses", [])
+    is_lost = containers and all(each.get("ready") for each in containers) and not pod["spec"].get("readinessGates")
+    # Only the node controller says that a pod is not ready while all its containers are.
+    if is_lost and status.get("phase") == "Running" and resources.condition(pod, "Ready", "False"):
+        return Trouble(f"node {pod['spec']['nodeName']} does not answer", _PASSING_SECONDS)
     if status.get("phase") == "Failed":
         return Trouble(f"{status.get('reason', 'failed')}: {status.get('message', '')}", _PASSING_SECONDS)
     if "not found" in (said.get("FailedMount") or "") and status.get("phase") == "Pending":
@@ -105,7 +114,7 @@ def _container_trouble(container: Object, pod: Object) -> Trouble | None:
         return None
     # One crash can be a race with another service. A third is a loop.
     patience = 0 if container.get("restartCount", 0) >= 2 else float("inf")
-    output = _COLOURS.sub("", ended.get("message", ""))
+    output = plain(ended.get("message", ""))
     if ended.get("reason") == "OOMKilled":
         limits = (each.get("resources", {}).get("limits", {}) for each in pod["spec"]["containers"])
         limit = next((each["memory"] for each in limits if "memory" in each), "the node's memory")

@@ -36,6 +36,7 @@ def read(api: Api, stack: Stack, name: str, run_id: str | None = None) -> Object
         "runId": run["spec"]["runId"],
         "state": str(runs.phase(run)),
         "message": runs.reason(run),
+        "mostTrials": plan["trials"] + 2 * plan["confirm"],
         "target": plan.get("target"),
         "objective": plan["objective"],
         "constraints": [each | {"bound": float(each["bound"])} for each in plan.get("constraints", ())],

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import math
 from collections.abc import Iterator, Sequence
 from http import HTTPStatus
 
@@ -34,6 +35,8 @@ class Row:
     pinned: bool = False
     history: tuple[runs.Past, ...] = ()
     endpoints: tuple[Endpoint, ...] = ()
+    is_stuck: bool = False
+    """Whether a pod has a trouble that is not likely to pass."""
 
     @property
     def settled(self) -> bool:
@@ -41,13 +44,17 @@ class Row:
         return self.is_well or self.state in (FAILING, BLOCKED, Phase.FAILED, Phase.CANCELLED)
 
     @property
+    def is_failing(self) -> bool:
+        return self.state in (FAILING, BLOCKED, Phase.FAILED, INCOMPLETE, "Missing", "Lost") or self.is_stuck
+
+    @property
     def is_well(self) -> bool:
         return self.state in (READY, Phase.SUCCEEDED)
 
 
-def rows(api: Api, stack: Stack, names: Sequence[str] = ()) -> list[Row]:
+def rows(api: Api, stack: Stack, names: Sequence[str] = (), *, now: usage.Usage | None = None) -> list[Row]:
     """Return the rows of these specs, or of all."""
-    reader = _Reader(api, stack)
+    reader = _Reader(api, stack, now or usage.Usage(api))
     by_name: dict[str, Row] = {}
     try:
         by_name |= {row.name: row for row in reader.pools()}
@@ -74,9 +81,9 @@ def deployed_commit(api: Api, stack: Stack) -> str | None:
 
 
 class _Reader:
-    def __init__(self, api: Api, stack: Stack) -> None:
+    def __init__(self, api: Api, stack: Stack, now: usage.Usage) -> None:
         self._api, self._stack = api, stack
-        self._here, self._usage = Snapshot(api, stack.namespace), usage.Usage(api)
+        self._here, self._usage = Snapshot(api, stack.namespace), now
 
     def pools(self) -> Iterator[Row]:
         if not self._stack.settings.cluster.platform:
@@ -224,7 +231,5 @@ def _row(obj: Object, state: str, detail: str, trouble: pods.Trouble | None = No
     version, pin = annotations.get(resources.VERSION), annotations.get(resources.PIN)
     if trouble:
         detail = f"{detail}; {trouble.cause}"
-    output = trouble.output if trouble else ""
-    return Row(
-        labels[resources.NAME], labels[resources.KIND], version, str(state), detail, None, output, pin, bool(pin)
-    )
+    row = Row(labels[resources.NAME], labels[resources.KIND], version, str(state), detail, commit=pin, pinned=bool(pin))
+    return dataclasses.replace(row, output=trouble.output, is_stuck=trouble.patience < math.inf) if trouble else row

@@ -16,7 +16,7 @@ import kopf
 
 from mlyard.cluster import pods, usage
 from mlyard.cluster.api import Api
-from mlyard.controller import gates, pools, result_service, runs
+from mlyard.controller import gates, metrics, pools, result_service, runs
 from mlyard.errors import MlyardError
 from mlyard.spec import resources
 
@@ -29,8 +29,9 @@ logger = logging.getLogger("mlyard")
 class Passes:
     """Runs one pass at a time for each key: again if anything changed during it, and after the seconds it returns."""
 
-    def __init__(self, reconcile: Callable[..., float]) -> None:
+    def __init__(self, reconcile: Callable[..., float], loop: str = "runs") -> None:
         self._reconcile = reconcile
+        self._durations, self._failures = metrics.PASSES.labels(loop), metrics.FAILURES.labels(loop)
         self._changed: set[_Key] = set()
         self._tasks: dict[_Key, asyncio.Task[None]] = {}
         self._timers: dict[_Key, asyncio.TimerHandle] = {}
@@ -47,9 +48,11 @@ class Passes:
         while key in self._changed:
             self._changed.discard(key)
             try:
-                wait = await asyncio.to_thread(self._reconcile, *key)
+                with self._durations.time():
+                    wait = await asyncio.to_thread(self._reconcile, *key)
             except Exception as error:
                 logger.warning("%s: %s", "/".join(key) or "pools", error, exc_info=not isinstance(error, MlyardError))
+                self._failures.inc()
                 self._changed.add(key)
                 await asyncio.sleep(pause := min(pause * 2, _LONGEST_PAUSE_SECONDS))
         if wait < math.inf:
@@ -130,9 +133,9 @@ def main() -> None:
     api = Api(None)
     passes = Passes(functools.partial(runs.reconcile, api))
     _watch_runs(passes)
-    _watch_gates(Passes(functools.partial(gates.reconcile, api)))
+    _watch_gates(Passes(functools.partial(gates.reconcile, api), "instances"))
     if "--pools" in sys.argv:
-        _watch_pools(Passes(lambda: math.inf if pools.reconcile(api) else 1), passes)
+        _watch_pools(Passes(lambda: math.inf if pools.reconcile(api) else 1, "pools"), passes)
 
     @kopf.on.login()
     def login(**arguments: Any) -> kopf.ConnectionInfo | None:
@@ -146,6 +149,7 @@ def main() -> None:
     settings.watching.server_timeout = 300
     settings.watching.client_timeout = 330
     kopf.configure(quiet=True)
+    metrics.serve(api)
     results, _ = result_service.serve(api)
     kopf.run(settings=settings, clusterwide=True, standalone=True, liveness_endpoint=sys.argv[1])
     results.stop(1)

@@ -14,6 +14,7 @@ from mlyard.controller import (
     finalizers,
     gangs,
     launching,
+    lost_pods,
     notices,
     order,
     outcomes,
@@ -62,6 +63,7 @@ class _Pass:
         if wanted and not resources.is_submitted(wanted):
             finalizers.hold(api, wanted, FINALIZER, held=True)
         waits = [math.inf, *map(self._follow, runs), *map(self._keep_quota, self._workloads)]
+        waits.append(lost_pods.write_off(api, self._pods))
         waits += [experiments.reconcile(api, self._namespace, name) for name in self._experiments]
         if wanted:
             waits.append(order.keep_time(api, wanted))

@@ -230,7 +230,7 @@ def _end(api: Api, trial: Object, message: str, output: str = "") -> None:
 
 def _last_lines(api: Api, pod: Object) -> str:
     try:
-        return "\n".join(api.log(pod, container=resources.MAIN_CONTAINER, tailLines="20"))
+        return pods.plain("\n".join(api.log(pod, container=resources.MAIN_CONTAINER, tailLines="20")))
     except MlyardError:
         return ""
 

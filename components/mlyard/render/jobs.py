@@ -139,6 +139,7 @@ def _tensorboard(stack: ResolvedStack, resolved: ResolvedSpec, job: spec.Run) ->
         image=workers.container.image,
         command=("python3", "-m", "tensorboard.main", f"--logdir={home}/runs/{job.name}", "--bind_all"),
         ports={"http": 6006},
+        endpoints={"http": spec.Endpoint(title="TensorBoard")},
         volumes={home: job.mounts[home].model_copy(update={"read_only": True})},
         pod_patch={"spec": {"terminationGracePeriodSeconds": 1}},
     )

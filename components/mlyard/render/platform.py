@@ -9,6 +9,7 @@ from mlyard.spec.resources import Object
 CONTROLLER = "mlyard-controller"
 
 _HEALTH_PORT = 8080
+_SCRAPED = {"prometheus.io/scrape": "true", "prometheus.io/port": str(resources.METRICS_PORT)}
 
 
 def _rules(*rules: tuple[str, str, str]) -> list[Object]:
@@ -28,7 +29,8 @@ _RULES = _rules(
     ("", "configmaps", "create patch delete"),
     ("", "pods", "list watch patch delete"),
     ("", "pods/log namespaces", "get"),
-    ("", "nodes", "list watch patch"),
+    ("", "pods/status", "patch"),
+    ("", "nodes", "get list watch patch"),
     ("apps", "deployments", "list watch"),
     ("kueue.x-k8s.io", "workloads clusterqueues resourceflavors", "list watch create patch delete"),
     ("kueue.x-k8s.io", "workloads/status", "patch"),
@@ -58,7 +60,7 @@ def objects(stack: Stack) -> list[Object]:
         # Two controllers at once could disagree about which run is current.
         "strategy": {"type": "Recreate"},
         "selector": {"matchLabels": {resources.NAME: CONTROLLER}},
-        "template": {"metadata": {"labels": owner.labels}, "spec": _controller_pod(stack)},
+        "template": {"metadata": {"labels": owner.labels, "annotations": _SCRAPED}, "spec": _controller_pod(stack)},
     }
     return [
         *definitions.objects(owner),
@@ -81,6 +83,7 @@ def _controller_pod(stack: Stack) -> Object:
         "command": ["python", "-m", "mlyard.controller", f"http://0.0.0.0:{_HEALTH_PORT}/healthz"],
         # It looks Kueue's API up once, at start, so it must restart when that comes or goes.
         "args": ["--no-pools"] if stack.settings.cluster.gpus == "none" else ["--pools"],
+        "ports": [{"name": "metrics", "containerPort": resources.METRICS_PORT}],
         "readinessProbe": health | {"periodSeconds": 2},
         "livenessProbe": health | {"initialDelaySeconds": 60, "periodSeconds": 30},
         "resources": {"requests": {"cpu": "20m", "memory": "128Mi"}},

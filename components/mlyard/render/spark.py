@@ -14,6 +14,7 @@ from mlyard.spec.resources import Object
 _SCRIPT = f"{tasks.FILES}/spark.sh"
 _WORK = "/mlyard/work"
 _RBAC = "rbac.authorization.k8s.io"
+_UI = {resources.ENDPOINTS: json.dumps({"ui": {"title": "Spark UI", "default": True}})}
 _DEFAULTS = {
     "spark.jars.ivy": f"{_WORK}/.ivy",
     # With these, the driver needs rights to nothing but pods.
@@ -44,7 +45,9 @@ def objects(stack: ResolvedStack, resolved: ResolvedSpec) -> list[Object]:
     return [
         jobs.submission(stack, resolved, job_set, shipped, gang=gang),
         *_rights(stack, owner, job),
-        owner.make("v1", "Service", f"{job.name}-driver", labels={resources.SERVICE: "driver"}, spec=ui),
+        owner.make(
+            "v1", "Service", f"{job.name}-driver", labels={resources.SERVICE: "driver"}, annotations=_UI, spec=ui
+        ),
         *jobs.beside_a_run(stack, resolved),
     ]
 

@@ -28,6 +28,12 @@ def short(commit: str) -> str:
     return commit[:10]
 
 
+def described(deployed: str | None) -> str:
+    """Shorten a deployed commit, and keep the mark of one with edits."""
+    commit, dash, mark = (deployed or "").partition("-")
+    return short(commit) + dash + mark
+
+
 def discard_exports() -> None:
     """For a process that is about to become another program, and so never ends as itself."""
     while _exports:

@@ -44,7 +44,6 @@ class Model(pydantic.BaseModel):
         extra="forbid",
         alias_generator=to_camel,
         validate_by_name=True,
-        use_attribute_docstrings=True,
         hide_input_in_errors=True,
         defer_build=True,
     )

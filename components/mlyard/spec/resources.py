@@ -18,6 +18,7 @@ GPU_TAINT = {"key": GPU_RESOURCE, "value": "mlyard", "effect": "NoSchedule"}
 KUEUE_API_VERSION = "kueue.x-k8s.io/v1beta2"
 MAIN_CONTAINER = "main"
 RESULT_PORT = 6799
+METRICS_PORT = 9090
 NOTIFY_SECRET = "mlyard-notify"
 
 # Variables whose values the controller writes into a run's ConfigMap

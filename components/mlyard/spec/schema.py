@@ -1,10 +1,16 @@
 """JSON Schemas of spec files and stack files, for editors."""
 
+import ast
+import functools
+import inspect
+import itertools
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
+from pydantic_core import core_schema
 
 from mlyard.spec import KINDS, StackSettings
+from mlyard.spec.base import Model
 
 Schema = dict[str, Any]
 
@@ -16,6 +22,25 @@ _REFERENCE = "#/definitions/{model}"
 class _Untitled(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
+
+    def model_schema(self, schema: core_schema.ModelSchema) -> Schema:
+        """pydantic can read fields' docstrings itself, but only at import, which would slow down every command."""
+        made = super().model_schema(schema)
+        for ancestor in reversed([each for each in schema["cls"].__mro__ if issubclass(each, Model)]):
+            for name, text in _docstrings(ancestor).items():
+                if field := schema["cls"].model_fields.get(name):
+                    made["properties"][field.alias]["description"] = text
+        return made
+
+
+@functools.cache
+def _docstrings(model: type[Model]) -> dict[str, str]:
+    [definition] = ast.parse(inspect.getsource(model)).body
+    return {
+        ast.unparse(field.target): str(ast.literal_eval(below.value))
+        for field, below in itertools.pairwise(ast.iter_child_nodes(definition))
+        if isinstance(field, ast.AnnAssign) and isinstance(below, ast.Expr)
+    }
 
 
 def spec_schema(*kinds: str) -> Schema:

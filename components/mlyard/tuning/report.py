@@ -32,13 +32,14 @@ class _Dot(NamedTuple):
     label: str
 
 
-def page(results: Object) -> str:
-    objective, trials = results["objective"], results["trials"]
+def charts(results: Object) -> str:
+    """Return the legend and the charts as HTML."""
+    objective = results["objective"]
     latency = next((each["metric"] for each in results["constraints"] if each["metric"] != "errors"), "p99")
     progress = _dots(results, "trial", objective["metric"])
     met = [dot for dot in progress if dot.kind != "missed"]
     best = itertools.accumulate((dot.y for dot in met), max if objective["maximize"] else min)
-    charts = [
+    drawn = [
         _chart("Rate against latency", "qps", f"{latency} (ms)", _dots(results, "qps", latency)),
         _chart("Cost against rate", "qps", f"{results['currency']} an hour", _dots(results, "qps", "cost")),
         _chart(
@@ -49,20 +50,24 @@ def page(results: Object) -> str:
             [(d.x, y) for d, y in zip(met, best, strict=True)],
         ),
     ]
+    return f"""<p><span class="winner">● winner</span> &nbsp; <span class="baseline">● baseline</span> &nbsp;
+<span class="met">● met the constraints</span> &nbsp; <span class="missed">○ missed them</span></p>
+<div class="charts">{"".join(drawn)}</div>"""
+
+
+def page(results: Object) -> str:
     header, cells = tables.rows(results)
     lines = [_row("th", header), *(_row("td", row) for row in cells)]
     outputs = [
         f"<details><summary>Last lines of trial {each['number']}</summary><pre>{escape(each['output'])}</pre></details>"
-        for each in trials
+        for each in results["trials"]
         if each["output"]
     ]
     return f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <title>{escape(results["name"])}</title><style>{_STYLE}</style>
 <h1>{escape(results["name"])}</h1><p>{escape(tables.verdict(results))}</p>
-<p><span class="winner">● winner</span> &nbsp; <span class="baseline">● baseline</span> &nbsp;
-<span class="met">● met the constraints</span> &nbsp; <span class="missed">○ missed them</span></p>
-<div class="charts">{"".join(charts)}</div>
+{charts(results)}
 <h2>Trials</h2><div class="scroll"><table>{"".join(lines)}</table></div>{"".join(outputs)}
 </html>
 """

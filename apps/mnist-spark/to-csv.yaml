@@ -6,6 +6,6 @@ version: 1.0.0
 description: Splits the digits into CSV files for training and testing
 image: {build: docker}
 program: to_csv.py
-driver: {cpu: 250m}
-executors: {replicas: 1, cpu: 250m}
+driver: {cpu: 50m}  # so little is reserved that all the examples fit on two cores
+executors: {replicas: 1, cpu: 50m}
 volumes: {/data: datasets}

@@ -26,6 +26,8 @@ def test_the_notebook_needs_its_token_runs_tensorflow_and_keeps_its_file_through
             page.locator(".jp-OutputArea-output", has_text="sum 5050").wait_for()
             with page.expect_response(lambda each: each.request.method == "PUT" and "ipynb" in each.url):
                 page.keyboard.press("Control+s")
+                # The first save asks for a name.
+                page.locator(".jp-Dialog .jp-mod-accept").click()
         assert token not in said + yard.mlyard("status", "notebook").text + yard.mlyard("logs", "notebook").text
         assert "data_location" in yard.ask("notebook/tensorboard", "/data/environment")
 

@@ -112,3 +112,9 @@ def test_the_controller_image_has_every_module_that_it_imports_at_the_tested_ver
             ), name
     locked = (CHECKOUT / "requirements.lock").read_text().split()
     assert set(files["requirements.txt"].read_text().splitlines()) <= set(locked)
+
+
+@pytest.mark.parametrize("name", ["mnist-spark", "notebook"])
+def test_the_examples_with_tensorflow_start_alike_and_so_share_its_layers(name):
+    own, first = ((CHECKOUT / f"apps/{each}/docker/Dockerfile").read_text() for each in (name, "mnist"))
+    assert own.partition("\n")[2].startswith(first)

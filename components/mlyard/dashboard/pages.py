@@ -69,7 +69,7 @@ class Pages:
         its = targets.pods_of(self.api, self.stack, row.name)
         hidden = self._secrets()
         # Each pod's log is a request of its own.
-        part = part or (pods.short_name(its[0]) if len(its) > _MOST_LOGS and not run_id else None)
+        part = part or (pods.short_name(its[0]) if len(its) > _MOST_LOGS and run_id in (None, row.run_id) else None)
         try:
             found = transcripts.read(self.api, self.stack, "/".join(filter(None, [row.name, part])), _LOG_LINES, run_id)
             log, why_none = [(pod, _masked(pods.plain(line), hidden)) for pod, line in found], ""

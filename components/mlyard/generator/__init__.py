@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 @dataclasses.dataclass
-class Session:
+class Collected:
     given: dict[str, Any] = dataclasses.field(default_factory=dict)
     options: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     refused: dict[str, str] = dataclasses.field(default_factory=dict)
@@ -24,7 +24,7 @@ class Session:
     """Each with the line of the generator that added it."""
 
 
-session = Session()
+collected = Collected()
 
 
 def name() -> str:
@@ -36,16 +36,16 @@ def option(name: str, default: T, description: str = "") -> T:
     """Return what the stack sets under `mlyard:options`, or else the default, whose type the value must have."""
     import pydantic
 
-    session.options[name] = {"default": default, "description": description}
-    if name not in session.given:
+    collected.options[name] = {"default": default, "description": description}
+    if name not in collected.given:
         return default
     kind: Any = Any if default is None else type(default)
     if isinstance(default, list) and default:
         kind = list[float if any(isinstance(each, float) for each in default) else type(default[0])]  # type: ignore[misc]
     try:
-        value: T = pydantic.TypeAdapter(kind).validate_python(session.given[name])
+        value: T = pydantic.TypeAdapter(kind).validate_python(collected.given[name])
     except pydantic.ValidationError as invalid:
-        session.refused[name] = (
+        collected.refused[name] = (
             f"{invalid.errors()[0]['msg'].replace('Input should', 'must')}; its default is {default}"
         )
         return default
@@ -62,4 +62,4 @@ def add(*specs: "Spec") -> None:
     for each in specs:
         if not isinstance(each, Spec):
             raise TypeError(f"add takes specs, such as spec.App(...), and not a {type(each).__name__}")
-        session.specs.append((each.as_written(), frame.f_lineno if frame else 1))
+        collected.specs.append((each.as_written(), frame.f_lineno if frame else 1))

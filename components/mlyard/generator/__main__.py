@@ -59,7 +59,7 @@ def _enter(job: Job, seconds: int) -> None:
     signal.alarm(2 * seconds + 1)
     sys.stdin, sys.argv, sys.dont_write_bytecode = io.TextIOWrapper(io.BufferedReader(_NoInput())), [str(file)], True
     sys.path.insert(0, str(file.parent))
-    generator.session.given = job["options"]
+    generator.collected.given = job["options"]
     if shift := job["clockShift"]:
         clock = time.time
         time.time = lambda: clock() + shift
@@ -96,7 +96,7 @@ def _run(job: Job, seconds: int) -> NoReturn:
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(ValueError):
                 stream.flush()
-        result = dataclasses.asdict(generator.session) | {"faults": faults}
+        result = dataclasses.asdict(generator.collected) | {"faults": faults}
         Path(job["out"], "result").write_text(json.dumps(result, default=str))
     finally:
         os._exit(0)

@@ -1,5 +1,6 @@
 """The `mlyard` command."""
 
+import io
 import os
 import signal
 import sys
@@ -48,6 +49,9 @@ def _mlyard(
 
 def main() -> None:
     startup.collect_garbage_rarely()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Specs and logs hold any text, whatever the locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     # Unwinding ends the port forwards that a command has started.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

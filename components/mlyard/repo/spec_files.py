@@ -203,7 +203,7 @@ def read_repository(
 def read_files(paths: Iterable[Path]) -> Contents:
     contents = Contents()
     for path in paths:
-        if path.suffix == ".py" and path.is_file():
+        if path.suffix.lower() == ".py" and path.is_file():
             contents.generate([generators.Generator(path.resolve(), str(path), {})], None)
             continue
         contents.add(path.resolve(), str(path))

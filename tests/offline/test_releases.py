@@ -29,7 +29,9 @@ def test_no_job_reruns_and_no_volume_is_replaced(release):
     assert {str(effects.of_object(*pair).effect) for pair in pairs if pair[0] != pair[1]} <= {"updates", "restarts"}
 
 
-def test_pulumi_finds_every_resource_under_its_name(release):
+def test_pulumi_finds_every_resource_under_its_name(release, tmp_path, monkeypatch):
+    (tmp_path / "images").write_text('{"replace": {}}')
+    monkeypatch.setenv("MLYARD_SANDBOX_IMAGES", str(tmp_path / "images"))
     requests, _ = mocked.preview(release["stack"])
     assert {urn for urn in release["urns"] if ":Stack::" not in urn and "::default" not in urn} <= mocked.urns(requests)
 

@@ -40,7 +40,7 @@ def put(repo, content, name="app.json"):
 
 @pytest.fixture(autouse=True)
 def _surroundings(repo):
-    repo.put(pool(per_node=4))
+    repo.put(pool(per_node=4), pool("small"))
     repo.set_stack(hostPaths=["/nfs", "/tmp", "/mnt"])
 
 

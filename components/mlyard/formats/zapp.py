@@ -90,6 +90,7 @@ class _Converter:
         if not monitors:
             self._note(("services",), 'none is a monitor; set "monitor": true on the one that the app is for')
         data = {"apiVersion": "mlyard/v1", "kind": "App", "name": self._name, "instances": True, "workspace": True}
+        data |= {"anyPool": True} if any("gpus" in each for each in services.values()) else {}
         # Zoe never read `will_end`, so batch jobs commonly say false.
         looks_like_a_batch = bool(monitors) and all(each.command and not each.main_ports for each in monitors)
         if is_batch or self._app.will_end or looks_like_a_batch:

@@ -135,9 +135,9 @@ def _roles_fit_together(resolved: ResolvedSpec, asks: list[tuple[Role, spec.Node
 
 
 def with_pools_chosen(stack: ResolvedStack, names: list[str], problems: list[Problem]) -> ResolvedStack:
-    """Put these jobs, whose format knows no pools, in the largest that fits. Their run IDs stay as they are."""
+    """Put these specs, which leave their pool open, in the largest that fits. Their run IDs stay as they are."""
     specs = dict(stack.specs)
-    for resolved in (stack.specs[name] for name in names if name in specs):
+    for resolved in (stack.specs[name] for name in names):
         job = resolved.spec
         fitting = {role.name: pools for role in job.roles if len(pools := stack.pools_for(role)) > 1}
         common = [pool for pool in stack.pools.values() if all(pool in each for each in fitting.values())]

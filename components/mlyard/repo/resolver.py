@@ -76,7 +76,8 @@ class Resolver:
             return None
 
         stack = ResolvedStack(self._project, file.name, self._root, file.settings, _with_run_ids(specs, problems))
-        stack = pool_checks.with_pools_chosen(stack, [entry.name for entry in included if entry.foreign], problems)
+        unplaced = [e.name for e in included if e.name in specs and getattr(specs[e.name].spec, "any_pool", e.foreign)]
+        stack = pool_checks.with_pools_chosen(stack, unplaced, problems)
         pools_are_known = self.contents.complete and all(e.name in specs for e in included if e.kind == "NodePool")
         for check in checks.OF_SPECS if standalone else checks.OF_STACKS:
             if pools_are_known or check not in checks.OF_POOLS:

@@ -129,6 +129,8 @@ class App(jobs.Repeatable):
     """Give each replica a host name, such as `worker0`. `endsWith`, `startOrder` and `essential` imply it."""
     workspace: bool = False
     """Mount the Volume `workspace` at /mnt/workspace in every service. If no spec has that name, it is made."""
+    any_pool: bool = False
+    """Where several pools fit a service with GPUs and it names none, take the largest."""
     services: dict[Annotated[values.Name, pydantic.AfterValidator(_fits_after_app_name)], Service] = pydantic.Field(
         min_length=1
     )

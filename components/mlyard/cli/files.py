@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import sys
-import threading
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -115,7 +115,8 @@ def validate(
 
         with zapp_endpoint.serving(port) as url:
             print(url, flush=True)
-            threading.Event().wait()
+            while True:
+                time.sleep(1)
     stacks = [stack] if stack else []
     try:
         found = repository.problems_in(paths, stacks) if paths else Repository.current().problems(stacks)

@@ -168,7 +168,9 @@ def open_port(
     with kubectl.port_forward(deployed, f"pod/{pod['metadata']['name']}", endpoint.number, local_port) as forward:
         url = endpoints.forwarded(api, deployed, target.partition("/")[0], endpoint, forward.port)
         show_url(url, browser=browser, output=output)
-        forward.process.wait()
+        # A signal that comes just before one long wait would not be handled until that has ended.
+        while forward.process.poll() is None:
+            time.sleep(0.2)
     raise MlyardError(f"The pod of {target} has gone. Run this again to reach its successor.")
 
 

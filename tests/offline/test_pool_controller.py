@@ -4,9 +4,9 @@ import pytest
 
 from mlyard.cluster import gpus
 from mlyard.cluster.usage import Usage
-from mlyard.controller import pools, runs
+from mlyard.controller import lost_pods, pools, runs
 from support.deployed import cluster
-from support.files import app, job, pool
+from support.files import app, experiment, job, pool
 
 GPU = "nvidia.com/gpu"
 THEIRS = {"key": "maintenance", "effect": "NoSchedule"}
@@ -154,3 +154,23 @@ def test_doctor_finds_a_wrong_count_model_and_driver_and_unhealthy_devices(deplo
     wrong = dict(zip(labels, ["Tesla-V100-SXM2-16GB", "535.54.03"], strict=True))
     found = " ".join(gpus.mismatches(Usage(deploy(gpu=gpu, nodes=[node("a", healthy=2, **wrong)])), "t4"))
     assert all(each in found for each in ("1 nodes", "1 of 3 devices unhealthy", "V100", "driver 535.54.03"))
+
+
+def test_a_trial_with_a_gpu_starts_only_once_admitted(deploy):
+    api = deploy(app(gpus=1, ports={"http": 80}), experiment("train"))
+    settle(api)
+    assert (api.list("Trial")[0]["status"]["message"], api.list("JobSet")) == ("in the queue", [])
+    admit(api)
+    settle(api)
+    assert len(api.list("JobSet")) == 1
+
+
+@pytest.mark.parametrize(("is_ready", "is_written_off"), [("Unknown", True), ("True", False)])
+def test_an_evicted_pod_is_written_off_only_if_its_node_does_not_answer(deploy, is_ready, is_written_off):
+    api = deploy()
+    pod = pod_on("a", 1) | {"status": {"phase": "Running"}}
+    pod["metadata"]["deletionTimestamp"] = "2000-01-01T00:00:00Z"
+    api.patch(api.get("Node", "a"), {"status": {"conditions": [{"type": "Ready", "status": is_ready}]}})
+    pod["metadata"]["finalizers"] = ["job-tracking"]
+    lost_pods.write_off(api, [api.create(pod)])
+    assert api.list("Pod")[0]["status"]["phase"] == ("Failed" if is_written_off else "Running")

@@ -48,12 +48,12 @@ def _start(api: Api, experiment: Object, trial: Object, workload: Object | None)
     plan, point, metadata = experiment["spec"]["plan"], trial["spec"]["parameters"], records.owned_by(trial)
     server = _server_for(plan, point)
     if ask := server.get("queue"):
-        if not queue.admits(api, ask, workload, metadata):
+        if not queue.admits(api, server, workload, metadata):
             records.update(api, trial, message=resources.QUEUED)
             return math.inf
         metadata["labels"] = metadata["labels"] | {resources.POOL: ask["pool"]}
     with queue.starting:
-        if ask and (reason := queue.lack_of_room(api, ask)):
+        if reason := queue.lack_of_room(api, server):
             records.update(api, trial, message=reason)
             return _SOON
         try:

@@ -43,6 +43,8 @@ def test_a_built_server_gets_its_settings_and_plain_pulumi_agrees(yard):
 
     outputs = [yard.mlyard("preview").text, yard.in_shell("pulumi up --yes --diff --stack local").text]
     assert ["built and pushed" in each for each in outputs] == [False, True]
+    # Plain Pulumi waits for no app in an update that also removes one, such as the last test's.
+    yard.mlyard("wait", "echo")
     seen = yard.ask("echo")
     assert [seen[key] for key in ("TOKEN", "file", "TEXT", "MODEL")] == [SECRET, SECRET, "a$$b $(HOME)", "tiny"]
     assert sorted(seen["app"]) == ["Dockerfile", "echo.py"]

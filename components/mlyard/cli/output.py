@@ -45,8 +45,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> "Table":
         column.overflow = "fold"
     for row in rows:
         # Text keeps users' brackets from being read as markup, and their escape codes from the terminal.
-        cells = ("".join(letter if letter.isprintable() else " " for letter in cell) for cell in row)
-        made.add_row(*(Text(cell, _COLOURS.get(cell, "")) for cell in cells))
+        made.add_row(*(Text(_blanked(cell), _COLOURS.get(cell, "")) for cell in row))
     return made
 
 
@@ -61,7 +60,7 @@ def status_table(rows: Iterable["Row"]) -> "Table":
 def print_details(row: "Row") -> None:
     """Print the last lines of what failed, its endpoints, and a job's runs."""
     for line in ["", *row.output.strip().splitlines()] if row.output else ():
-        print(line and f"  | {''.join(letter if letter.isprintable() else ' ' for letter in line)}")
+        print(line and f"  | {_blanked(line)}")
     if row.endpoints:
         print()
         ways = (
@@ -79,6 +78,10 @@ def print_details(row: "Row") -> None:
     if cells:
         print()
         print_table(table(["RUN", "COMMIT", "OUTCOME", "STARTED", "DURATION", "GPU-HOURS", "REASON"], cells))
+
+
+def _blanked(text: str) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
 def _commit(written: str | None) -> str:

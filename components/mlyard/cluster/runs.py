@@ -123,7 +123,7 @@ def _read(api: Api, run: Object) -> Object:
 
 
 def _is_stopped(api: Api, run: Object) -> bool:
-    labels = {key: resources.labels_of(run)[key] for key in (resources.NAME, resources.RUN_ID)}
+    labels = resources.run_labels(run)
     alive = api.list("Pod", run["metadata"]["namespace"], labels, fields="status.phase!=Succeeded,status.phase!=Failed")
     return resources.phase_of(_read(api, run)).ended and not alive
 

@@ -9,7 +9,7 @@ from mlyard.tuning.goals import Observation
 
 
 def of(api: Api, experiment: Object) -> list[Object]:
-    labels = {key: resources.labels_of(experiment)[key] for key in (resources.NAME, resources.RUN_ID)}
+    labels = resources.run_labels(experiment)
     return sorted(
         api.list("Trial", experiment["metadata"]["namespace"], labels), key=lambda each: each["spec"]["number"]
     )

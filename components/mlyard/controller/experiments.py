@@ -26,7 +26,7 @@ def reconcile(api: Api, namespace: str, name: str) -> float:
     """Make one pass. Return the seconds after which another is needed even if nothing changes."""
     if (experiment := api.get("Experiment", name, namespace)) is None:
         return math.inf
-    labels = {key: resources.labels_of(experiment)[key] for key in (resources.NAME, resources.RUN_ID)}
+    labels = resources.run_labels(experiment)
     its_trials = results.of(api, experiment)
     found = {kind: api.list(kind, namespace, labels) for kind in ("JobSet", "Workload")}
     every_pod = api.list("Pod", namespace, {resources.KIND: "ServingExperiment"})

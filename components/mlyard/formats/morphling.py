@@ -37,8 +37,8 @@ def convert(document: dict[str, Any]) -> Converted:
 
     holder, job = body.child("servicePodTemplate"), body.child("clientTemplate")
     job_spec = job.child("spec")
-    server = _filled(_server(holder, origins))
-    client = _filled(pod_templates.convert(job_spec, "", origins, ("load", "client")))
+    server = reading.filled(_server(holder, origins))
+    client = reading.filled(pod_templates.convert(job_spec, "", origins, ("load", "client")))
     if (request := body.take("requestTemplate")) is not None:
         client["env"] = client.get("env", {}) | {"RequestTemplate": request}
     objective, algorithm = body.child("objective"), body.child("algorithm")
@@ -68,10 +68,6 @@ def convert(document: dict[str, Any]) -> Converted:
     for node in (top, metadata, body, holder, job, job_spec, objective, algorithm):
         node.report_rest(_LEFT_OUT)
     return Converted(experiment, top.notes, origins)
-
-
-def _filled(fields: dict[str, Any]) -> dict[str, Any]:
-    return {key: each for key, each in fields.items() if each not in ([], {})}
 
 
 def _server(holder: Node, origins: dict[Path, Path]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from mlyard.formats.reading import Node, Path
+from mlyard.formats.reading import Node, Path, filled
 from mlyard.spec import resources
 
 
@@ -45,16 +45,12 @@ def convert(role: Node, container_name: str, origins: dict[Path, Path], field: P
         del metadata.rest[key]
         metadata.note(key, "is left out: mlyard names the pods")
 
-    own = _filled(main.rest | {"ports": [each.rest for each in ports]})
+    own = filled(main.rest | {"ports": [each.rest for each in ports]})
     patched = [{"name": resources.MAIN_CONTAINER, **own}] * bool(own) + [each.rest for each in others]
-    spec = _filled(pod.rest | {"nodeSelector": selector, "containers": patched})
+    spec = filled(pod.rest | {"nodeSelector": selector, "containers": patched})
     if "serviceAccountName" in spec or "serviceAccount" in spec:
         spec.setdefault("automountServiceAccountToken", True)
-    return fields | {"podPatch": _filled({"metadata": metadata.rest, "spec": spec})}
-
-
-def _filled(mapping: dict[str, Any]) -> dict[str, Any]:
-    return {key: each for key, each in mapping.items() if each not in (None, [], {})}
+    return fields | {"podPatch": filled({"metadata": metadata.rest, "spec": spec})}
 
 
 def _resources(main: Node) -> dict[str, Any]:
@@ -69,7 +65,7 @@ def _resources(main: Node) -> dict[str, Any]:
     for key in [key for key in requests | limits if re.fullmatch(r"nvidia\.com/(gpu|mig-.+)", key)][:1]:
         fields["gpus"] = limits.pop(key, requests.pop(key, None))
         fields |= {"mig": key.partition("mig-")[2].replace(".me", "+me")} if "mig-" in key else {}
-    main.rest["resources"] = _filled(written.rest | {"requests": requests, "limits": limits})
+    main.rest["resources"] = filled(written.rest | {"requests": requests, "limits": limits})
     return fields
 
 
@@ -99,6 +95,6 @@ def _claims(pod: Node, main: Node) -> dict[str, Any]:
                 mounts.remove(mount)
                 is_read_only = "true" in (str(each.get("readOnly")).lower() for each in (claim, mount.rest))
                 source = {"claim": claim.get("claimName"), "readOnly": is_read_only or None}
-                found[str(mount.rest.get("mountPath"))] = _filled(source | {"subPath": mount.rest.get("subPath")})
+                found[str(mount.rest.get("mountPath"))] = filled(source | {"subPath": mount.rest.get("subPath")})
     pod.rest["volumes"], main.rest["volumeMounts"] = [each.rest for each in volumes], [each.rest for each in mounts]
     return found

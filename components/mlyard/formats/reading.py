@@ -59,6 +59,10 @@ class Node:
             self.note(key, f"is left out: {(reasons or {}).get(key, 'mlyard has nothing like it')}")
 
 
+def filled(mapping: dict[str, Any]) -> dict[str, Any]:
+    return {key: each for key, each in mapping.items() if each not in (None, [], {})}
+
+
 def name_in(metadata: Node) -> str | None:
     """Return a Kubernetes object's name, changed if it must be to name a run."""
     written = metadata.take("name") or str(metadata.take("generateName") or "").rstrip("-")

@@ -58,6 +58,14 @@ class Change:
             if kind in (None, key[0]) and is_of(live, self.stack):
                 yield live, self.wanted.get(key)
 
+    def as_declared(self, claim: Object, wanted: Object) -> Object:
+        """Pulumi replaces a claim whose declared class changes, even to or from the default that it was given."""
+        if recorded := self.state.objects.get(resources.key_of(claim)):
+            return recorded.declared
+        if "storageClassName" in wanted["spec"]:
+            return claim
+        return claim | {"spec": claim["spec"] | {"storageClassName": None}}
+
     @functools.cached_property
     def frees_capacity(self) -> bool:
         """Whether workloads are to go. Pulumi deletes last, so new servers may find no room until it has."""

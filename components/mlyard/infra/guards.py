@@ -1,17 +1,14 @@
 """Checks of a change against the live cluster. They run before the first resource, so a refusal applies nothing."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from http import HTTPStatus
 
-from mlyard import spec
-from mlyard.cluster import usage
-from mlyard.cluster.api import Api, ApiError
+from mlyard.cluster.api import Api
 from mlyard.errors import MlyardError, RefusedError
+from mlyard.infra import feasibility
 from mlyard.infra.change import CLAIM, Change, applied, is_of
 from mlyard.infra.state import State
-from mlyard.render import registry, spark, volumes
-from mlyard.repo import InvalidError, Problem, ResolvedStack, Stack
-from mlyard.repo.problems import suggestion
+from mlyard.render import registry, volumes
+from mlyard.repo import InvalidError, ResolvedStack, Stack
 from mlyard.spec import resources
 from mlyard.spec.resources import Object, Phase
 
@@ -21,7 +18,7 @@ def check(api: Api, stack: ResolvedStack, objects: Iterable[Object], state: Stat
     change = Change.read(api, stack, objects, state or State())
     if found := refusals(api, change):
         raise RefusedError.because(found)
-    if problems := [*_pools_against_nodes(change), *_bad_patches(api, change), *_claims_can_grow(api, change)]:
+    if problems := feasibility.problems(api, change):
         raise InvalidError(problems)
     return change
 
@@ -96,7 +93,7 @@ def _volumes_keep_their_data(change: Change) -> Iterator[str]:
         name = live["metadata"]["name"]
         if wanted is None:
             loss = "would be deleted with its data"
-        elif changed := volumes.fixed_field_changed(_as_declared(change, live, wanted), wanted):
+        elif changed := volumes.fixed_field_changed(change.as_declared(live, wanted), wanted):
             loss = f"would be replaced by an empty one, since its {changed} changes"
         else:
             if volumes.shrinks(live, wanted):
@@ -107,15 +104,6 @@ def _volumes_keep_their_data(change: Change) -> Iterator[str]:
             yield f"volume {name} {loss}. Undo that, or first deploy `protect: false` on it as it was."
         elif wanted and name in _mounted(change.stack):
             yield f"volume {name} cannot be replaced while pods mount it. Give the new one another name."
-
-
-def _as_declared(change: Change, claim: Object, wanted: Object) -> Object:
-    """Pulumi replaces a claim whose declared class changes, even to or from the default that it was given."""
-    if recorded := change.state.objects.get(resources.key_of(claim)):
-        return recorded.declared
-    return (
-        claim if "storageClassName" in wanted["spec"] else claim | {"spec": claim["spec"] | {"storageClassName": None}}
-    )
 
 
 def _mounted(stack: ResolvedStack) -> set[str]:
@@ -171,82 +159,6 @@ _GUARDS: tuple[Callable[[Change], Iterator[str]], ...] = (
     _no_object_changes_spec,
     _platform_is_there,
 )
-
-
-def _pools_against_nodes(change: Change) -> Iterator[Problem]:
-    stack = change.stack
-    owners: dict[str, str] = {}
-    nodes = {name: node for (kind, _, name), node in change.live.items() if kind == "Node"}
-    fix = "run `mlyard sandbox start` to add it" if stack.settings.cluster.sandbox else "see `kubectl get nodes`"
-    has_karpenter = ("CustomResourceDefinition", None, "nodepools.karpenter.sh") in change.live
-    pools = {name: pool for (kind, _, name), pool in change.wanted.items() if kind == "Pool"}
-    for name, pool in pools.items():
-        problem = stack.specs[name].document.problem
-        for index, node in enumerate(pool["spec"].get("names", ())):
-            if node not in nodes:
-                yield problem(
-                    ("nodes", "names", index), f"the cluster has no node {node!r}; {suggestion(node, nodes, fix)}"
-                )
-        for node in [node for node in nodes if usage.is_member(nodes[node], pool)]:
-            if owners.setdefault(node, name) != name:
-                yield problem(("nodes",), f"node {node} is also in pool {owners[node]}; keep it in one")
-        if ("NodePool", None, stack.pools[name].object_name) in change.wanted and not has_karpenter:
-            yield problem(("nodes", "karpenter"), "the cluster has no Karpenter; install it first")
-    # A node that is closed to all pods, such as a control plane's, is no place for them either.
-    closing = {node: pools[name]["spec"].get("taints", []) for node, name in owners.items()}
-    taints = (closing.get(name, node.get("spec", {}).get("taints", [])) for name, node in nodes.items())
-    if any(closing.values()) and all(any(each["effect"] != "PreferNoSchedule" for each in its) for its in taints):
-        name = next(owners[node] for node in closing if closing[node])
-        message = "with these, no node is left for pods that need no GPU, mlyard's own among them; write `taints: []`"
-        yield stack.specs[name].document.problem(("taints",), message)
-
-
-def _bad_patches(api: Api, change: Change) -> Iterator[Problem]:
-    """Only the API server knows what a pod may hold, and for a job it would say so long after `up`."""
-    stack = change.stack
-    namespace = stack.namespace if ("Namespace", None, stack.namespace) in change.live else "default"
-    for (kind, _, _), obj in change.wanted.items():
-        resolved = stack.specs.get(resources.labels_of(obj)[resources.NAME])
-        if resolved is None or kind not in ("Deployment", "Submission"):
-            continue
-        if plan := obj["spec"].get("experiment"):
-            by_role = {"server": plan["servers"][0]["template"], "client": plan["client"]}
-            pairs = [(role, by_role[role.name]) for role in resolved.spec.roles]
-        elif isinstance(resolved.spec, spec.SparkJob) and kind == "Submission":
-            pairs = spark.templates(stack, resolved, {})
-        else:
-            jobs = (each["template"] for each in obj["spec"]["template"].get("replicatedJobs", ()))
-            templates = [each["spec"]["template"] for each in (jobs if kind == "Submission" else [obj])]
-            if kind == "Submission" and isinstance(resolved.spec, spec.Run):
-                pairs = list(zip(resolved.spec.roles, templates, strict=True))
-            else:
-                by_path = {("services", resources.labels_of(each).get(resources.SERVICE)): each for each in templates}
-                pairs = [(role, by_path[role.path]) for role in resolved.spec.roles if role.path in by_path]
-        for role, template in [pair for pair in pairs if pair[0].container.pod_patch]:
-            trial = {"kind": "PodTemplate", "metadata": {"name": "mlyard", "namespace": namespace}}
-            try:
-                api.create(trial | {"template": template}, dry_run=True)
-            except ApiError as error:
-                if error.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY):
-                    is_own = getattr(role.resources, "pod_patch", None) is not None
-                    field = (*role.path, "podPatch") if is_own else ("podPatch",)
-                    yield resolved.document.problem(field, f"Kubernetes refuses the patched pod: {error}")
-
-
-def _claims_can_grow(api: Api, change: Change) -> Iterator[Problem]:
-    """The API server would refuse too, but only once the rest of the update is applied."""
-    for live, wanted in change.own(CLAIM):
-        resolved = change.stack.specs.get(live["metadata"]["name"])
-        if (
-            resolved
-            and wanted
-            and volumes.shrinks(wanted, live)
-            and not volumes.fixed_field_changed(_as_declared(change, live, wanted), wanted)
-        ):
-            try:
-                api.patch(live, {"spec": {"resources": wanted["spec"]["resources"]}}, dry_run=True)
-            except ApiError as error:
-                yield resolved.document.problem(("size",), f"cannot grow: {error}; put back {volumes.size(live)}")
 
 
 def _owner(obj: Object) -> str:

@@ -40,7 +40,8 @@ def adopt(draft: Draft, stack: ResolvedStack, results: Object, *, override: bool
             else:
                 draft.set_field(name, f"{field}.{found[0]}", _as_text(arguments[found[0]]))
         elif path in parameters.paths_of(service) and path != parameters.BATCH:
-            draft.set_field(name, field + f".{key.replace('.', chr(92) + '.')}" * bool(key), _as_text(value), where)
+            escaped = key.replace(".", "\\.")
+            draft.set_field(name, f"{field}.{escaped}" if key else field, _as_text(value), where)
         else:
             why = "it is the client's" if path == parameters.BATCH else f"{name}/{part} no longer has it"
             yield f"not written: {path}={value}, since {why}"

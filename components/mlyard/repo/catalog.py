@@ -1,12 +1,9 @@
 """The repository's apps as a list to choose from, and starting a new one from any of them."""
 
 import dataclasses
-import os
 import shutil
 from pathlib import Path
 from typing import Any
-
-import yaml
 
 from mlyard.errors import MlyardError
 from mlyard.repo import documents, edits, generators, scaffold, splices
@@ -86,8 +83,7 @@ def _renamed(repository: Repository, entry: Entry, name: str, folder: Path) -> b
     model = edits.Draft(repository).written(entry.name)
     if entry.folder == folder.parent and (getattr(model, "program", None) or "build" in str(entry.document.data)):
         raise MlyardError(f"{entry.name} has files but no folder of its own. Move it into apps/{entry.name}/ first.")
-    header = f"# yaml-language-server: $schema={os.path.relpath(repository.root / 'schemas/spec.json', folder)}\n"
-    return (header + yaml.safe_dump(model.as_written() | {"name": name}, sort_keys=False, allow_unicode=True)).encode()
+    return scaffold.as_file(model.as_written() | {"name": name}, folder, repository.root)
 
 
 def _text(value: object) -> str | None:

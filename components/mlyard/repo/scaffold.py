@@ -1,6 +1,7 @@
 """Writing a new repository, and new specs in one."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -8,6 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import pydantic
+import yaml
 
 from mlyard import spec
 from mlyard.errors import MlyardError
@@ -97,6 +99,12 @@ def check_name(repository: Repository, kind: str, name: str, paths: Iterable[str
     taken = [entry.document.start.file for entry in repository.contents.entries if entry.name == name]
     if taken := taken or [path for path in paths if (repository.root / path).exists()]:
         raise MlyardError(f"{taken[0]} already uses the name {name!r}. Choose another.")
+
+
+def as_file(data: dict[str, object], folder: Path, root: Path) -> bytes:
+    """Return a spec as a file for this folder, with the line by which editors find its schema."""
+    header = f"# yaml-language-server: $schema={os.path.relpath(root / 'schemas/spec.json', folder)}\n"
+    return (header + yaml.safe_dump(data, sort_keys=False, allow_unicode=True)).encode()
 
 
 def kind_called(word: str) -> str:

@@ -7,11 +7,9 @@ import secrets
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from mlyard import spec
 from mlyard.errors import MlyardError
-from mlyard.repo import documents, spec_files
+from mlyard.repo import documents, scaffold, spec_files
 from mlyard.repo.documents import Document
 from mlyard.repo.problems import InvalidError, Position, has_errors, suggestion
 from mlyard.repo.repository import Repository
@@ -39,15 +37,8 @@ def entry_for(repository: Repository, stack: str, target: str, like: str | None,
         fix = suggestion(target, map(str, Path(target).parent.glob("*.*")), "a path in the image starts with '/'")
         raise MlyardError(f"There is no file or folder {target!r}; {fix}")
     data = documents.merged(base.document.data, fields, _COMMAND_LINE)
-    return Entry(
-        data["kind"],
-        str(data.get("name")),
-        base.folder,
-        Document(data, base.document.start),
-        None,
-        Path("/"),
-        base.foreign,
-    )
+    document = Document(data, base.document.start)
+    return Entry(data["kind"], str(data.get("name")), base.folder, document, root=Path("/"), foreign=base.foreign)
 
 
 def with_own_name(entry: Entry) -> Entry:
@@ -76,9 +67,8 @@ def save(repository: Repository, stack: ResolvedStack, entry: Entry) -> list[Pat
         if isinstance(image := each.get("image"), dict):
             image["build"] = os.path.relpath(entry.folder / image["build"], folder)
     file = folder / (f"{entry.name}.yaml" if (folder / "app.yaml").exists() else "app.yaml")
-    header = f"# yaml-language-server: $schema={os.path.relpath(repository.root / 'schemas/spec.json', folder)}\n"
     files = {} if is_at_home else {folder / name: content for name, content in resolved.files.items()}
-    files[file] = (header + yaml.safe_dump(data, sort_keys=False, allow_unicode=True)).encode()
+    files[file] = scaffold.as_file(data, folder, repository.root)
     if taken := [path for path in files if path.exists()]:
         raise MlyardError(f"{taken[0].relative_to(repository.root)} exists. Choose another name with --name.")
     for path, content in files.items():

@@ -147,11 +147,11 @@ class App(jobs.Repeatable):
     @pydantic.field_validator("ends_with")
     @classmethod
     def _ends_with_a_service(cls, names: tuple[str, ...], info: pydantic.ValidationInfo) -> tuple[str, ...]:
-        services = info.data.get("services")
+        services = info.data.get("services", {})
         for name in names if services else ():
-            if services and name not in services:
+            if name not in services:
                 raise ValueError(f"there is no service {name!r}; choose from {', '.join(services)}")
-            if services and 0 in (services[name].replicas, services[name].essential):
+            if 0 in (services[name].replicas, services[name].essential):
                 raise ValueError(f"{name} has no essential instance, so the app would never end; give it one")
         if names and len(info.data.get("name", "")) > jobs.LONGEST_NAME:
             raise ValueError(f"a batch app's name may have {jobs.LONGEST_NAME} characters; shorten it")

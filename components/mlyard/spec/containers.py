@@ -13,7 +13,7 @@ VolumeName = Annotated[str, refers_to("Volume")]
 
 # Union members are chosen by shape, so that an error speaks of the member that the author meant.
 TEXT_TAG, MAPPING_TAG, EXPANDED_TAG = "<text>", "<mapping>", "<expanded>"
-_BY_SHAPE = pydantic.Discriminator(lambda value: MAPPING_TAG if isinstance(value, dict | Model) else TEXT_TAG)
+BY_SHAPE = pydantic.Discriminator(lambda value: MAPPING_TAG if isinstance(value, dict | Model) else TEXT_TAG)
 
 
 class SecretRef(Model):
@@ -95,7 +95,7 @@ def _pod_patch(patch: dict[str, Any]) -> Any:
 
 
 _TEXT, _MAPPING = pydantic.Tag(TEXT_TAG), pydantic.Tag(MAPPING_TAG)
-Image = Annotated[Annotated[values.ImageReference, _TEXT] | Annotated[Build, _MAPPING], _BY_SHAPE]
+Image = Annotated[Annotated[values.ImageReference, _TEXT] | Annotated[Build, _MAPPING], BY_SHAPE]
 Env = dict[
     Annotated[values.VariableName, pydantic.AfterValidator(_not_set_by_mlyard)],
     Annotated[
@@ -107,7 +107,7 @@ Env = dict[
 ]
 Mounts = dict[
     values.MountPath,
-    Annotated[Annotated[VolumeName, _TEXT] | Annotated[Mount, pydantic.AfterValidator(_shortest), _MAPPING], _BY_SHAPE],
+    Annotated[Annotated[VolumeName, _TEXT] | Annotated[Mount, pydantic.AfterValidator(_shortest), _MAPPING], BY_SHAPE],
 ]
 PodPatch = Annotated[dict[str, Any], pydantic.AfterValidator(_pod_patch)]
 

@@ -8,7 +8,7 @@ import pydantic
 from mlyard.spec import values
 from mlyard.spec.apps import Service
 from mlyard.spec.base import Model, refers_to
-from mlyard.spec.containers import MAPPING_TAG, TEXT_TAG
+from mlyard.spec.containers import BY_SHAPE, MAPPING_TAG, TEXT_TAG
 from mlyard.spec.jobs import Work
 from mlyard.spec.kinds import Role
 
@@ -34,7 +34,7 @@ class Range(Model):
 
 Parameter = Annotated[
     Annotated[tuple[values.Text, ...], pydantic.Tag(TEXT_TAG)] | Annotated[Range, pydantic.Tag(MAPPING_TAG)],
-    pydantic.Discriminator(lambda value: MAPPING_TAG if isinstance(value, dict | Model) else TEXT_TAG),
+    BY_SHAPE,
 ]
 _HeaderText = Annotated[values.Text, values.matching(r"[ -~]*", "one line of ASCII text")]
 

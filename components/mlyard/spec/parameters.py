@@ -30,14 +30,13 @@ _CANONICAL: dict[str, Callable[[str], str]] = {
     "memory": values.canonical_size,
     "gpus": lambda text: _whole(text, 0),
     BATCH: lambda text: _whole(text, 1),
-    "resources": _quantity,
 }
 
 
 def values_of(path: str, written: tuple[str, ...] | Range) -> list[str]:
     """Return a parameter's values, each once and in its canonical form. Raise ValueError if there are none."""
     listed = written if isinstance(written, tuple) else written.values_
-    canonical = _CANONICAL.get(path) or _CANONICAL.get(path.partition(".")[0] * path.startswith("resources."), str)
+    canonical = _quantity if path.startswith("resources.") else _CANONICAL.get(path, str)
     if isinstance(written, Range) and listed is not None and (written.min or written.max):
         raise ValueError("has both values and a range; keep one")
     if listed is None:

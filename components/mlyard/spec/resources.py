@@ -133,6 +133,11 @@ def run_of(obj: Object) -> tuple[str, str | None]:
     return obj["metadata"]["namespace"], labels_of(obj).get(RUN_ID)
 
 
+def run_labels(obj: Object) -> dict[str, str]:
+    """Return the labels that select all that belongs to the same run."""
+    return {key: labels_of(obj)[key] for key in (NAME, RUN_ID)}
+
+
 def is_submitted(obj: Object) -> bool:
     return SUBMITTED in labels_of(obj)
 

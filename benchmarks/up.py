@@ -24,8 +24,9 @@ with tempfile.TemporaryDirectory(prefix="mlyard-") as scratch:
 
     try:
         report("with empty caches" if cold else "new sandbox, tools cached", 1)
-        mlyard("cancel", "embedder-cost")
-        mlyard("wait", "mnist")
+        # The other figures are of a sandbox at rest.
+        for example in ("primes", "mnist", "mnist-spark", "embedder-cost"):
+            mlyard("wait", example)
         report("nothing to change", 9)
         report("from a stopped sandbox", 3, before=("sandbox", "stop"))
     finally:

@@ -15,7 +15,7 @@ SOON_EVICTED = {
     "key": "node.kubernetes.io/unreachable",
     "operator": "Exists",
     "effect": "NoExecute",
-    "tolerationSeconds": 5,
+    "tolerationSeconds": 30,
 }
 
 
@@ -32,7 +32,8 @@ def test_a_job_resumes_and_an_experiment_ends_with_the_reason_for_its_lost_trial
         apart = {
             "maxSkew": 1,
             "topologyKey": "kubernetes.io/hostname",
-            "whenUnsatisfiable": "ScheduleAnyway",
+            "whenUnsatisfiable": "DoNotSchedule",
+            "nodeTaintsPolicy": "Honor",
             "labelSelector": own,
         }
         spread = {"spec": patch["spec"] | {"topologySpreadConstraints": [apart]}}

@@ -26,11 +26,6 @@ def test_the_embedder_is_tuned_and_the_winner_rolls_out_without_a_new_experiment
     yard.mlyard("wait", "embedder-cost", "--timeout=900")
     found = yard.results("embedder-cost")
     print(yard.mlyard("experiment", "results", "embedder-cost").stdout)
-    starved = [each for each in found["trials"] if each["parameters"]["memory"] == "64Mi"]
-    assert starved
-    for trial in starved:
-        started, ended = (datetime.datetime.fromisoformat(trial[key]) for key in ("startedAt", "endedAt"))
-        assert ("out of memory" in trial["notes"][0], (ended - started).total_seconds() <= 30) == (True, True)
     assert found["winner"]["value"] >= found["baseline"]["value"]
 
     yard.mlyard("experiment", "report", "embedder-cost")
@@ -41,6 +36,14 @@ def test_the_embedder_is_tuned_and_the_winner_rolls_out_without_a_new_experiment
     assert pod["spec"]["containers"][0]["resources"]["limits"] == {key: winner[key] for key in ("cpu", "memory")}
     assert yard.ask("embedder", "/healthz")["batchSize"] == int(winner["env.BATCH_SIZE"])
     assert (yard.results("embedder-cost"), len(yard.runs("embedder-cost"))) == (found, 1)
+
+    # The search may never come to so little memory.
+    yard.mlyard("set", "embedder-cost", "parameters={memory: [64Mi]}", "baseline=false")
+    yard.mlyard("up")
+    yard.mlyard("wait", "embedder-cost", "--timeout=120", code=1)
+    [starved] = yard.results("embedder-cost")["trials"]
+    started, ended = (datetime.datetime.fromisoformat(starved[key]) for key in ("startedAt", "endedAt"))
+    assert ("out of memory" in starved["notes"][0], (ended - started).total_seconds() <= 30) == (True, True)
 
 
 @pytest.mark.skipif(not MOBILENET.exists(), reason="Morphling's example is not in this repository")

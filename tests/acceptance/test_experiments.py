@@ -37,13 +37,14 @@ def test_the_embedder_is_tuned_and_the_winner_rolls_out_without_a_new_experiment
     assert yard.ask("embedder", "/healthz")["batchSize"] == int(winner["env.BATCH_SIZE"])
     assert (yard.results("embedder-cost"), len(yard.runs("embedder-cost"))) == (found, 1)
 
-    # The search may never come to so little memory.
-    yard.mlyard("set", "embedder-cost", "parameters={memory: [64Mi]}", "baseline=false")
+    # The search may never come to so little memory. Two servers with the winner's CPU may not fit a small machine.
+    yard.mlyard("set", "embedder-cost", "parameters={memory: [64Mi], cpu: [500m]}", "baseline=false")
     yard.mlyard("up")
     yard.mlyard("wait", "embedder-cost", "--timeout=120", code=1)
     [starved] = yard.results("embedder-cost")["trials"]
     started, ended = (datetime.datetime.fromisoformat(starved[key]) for key in ("startedAt", "endedAt"))
-    assert ("out of memory" in starved["notes"][0], (ended - started).total_seconds() <= 30) == (True, True)
+    assert "out of memory" in starved["notes"][0]
+    assert (ended - started).total_seconds() <= 30
 
 
 @pytest.mark.skipif(not MOBILENET.exists(), reason="Morphling's example is not in this repository")

@@ -62,6 +62,7 @@ with tempfile.TemporaryDirectory() as scratch:
         mlyard("up")
         add_trials(Api("mlyard-sandbox", json.loads(mlyard("env", "--format=json"))["KUBECONFIG"]), 1000)
         time.sleep(20)
+        print(f"{len(json.loads(mlyard('experiment', 'results', 'tune', '--format=json'))['trials'])} trials")
         print(f"status: {measure([apps.MLYARD, 'status'], root, 9)}")
         with subprocess.Popen([apps.MLYARD, "ui"], cwd=root, stdout=subprocess.PIPE, text=True) as server:
             address = server.stdout.readline().strip()

@@ -15,7 +15,7 @@ KILLS = 20
 
 @pytest.fixture(scope="module")
 def yard():
-    """The first `up` is itself killed, as soon as Helm has begun to install JobSet."""
+    """The first `up` is itself killed, as soon as Helm has begun to install JobSet or Kueue."""
     with temporary_yard() as made:
         made.mlyard("init")
         made.put(pool(), volume())
@@ -27,7 +27,7 @@ def yard():
 
 
 def test_a_first_up_that_is_killed_while_helm_installs_converges(yard):
-    assert "Cleared revision 1 of the Helm release jobset" in yard.recovery
+    assert "Cleared revision 1 of the Helm release" in yard.recovery
     crashing.check_converged(yard)
 
 

@@ -28,6 +28,9 @@ def test_a_kill_without_checkpoints_is_followed_by_a_removal_and_a_revert(yard):
     yard.put(app("edited", replicas=0))
     for name in MANY:
         yard.remove(name)
+    # As a kill in the middle of a checkpoint leaves it.
+    empty = f": > {yard.sandbox.pulumi_state}/.pulumi/stacks/repo/local.json.attrs"
+    assert "failed to load checkpoint: EOF" in yard.in_shell(f"{empty}; pulumi stack export -s local", code=None).text
     said = yard.mlyard("up").text
     assert "Removing the lock" in said
     assert "Deleted Deployment idle-0-server" in said

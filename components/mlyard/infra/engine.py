@@ -70,13 +70,14 @@ class Engine:
             )
             return variables | {"PULUMI_CREDENTIALS_PATH": str(logins)}
         self._state.mkdir(parents=True, exist_ok=True)
-        variables["PULUMI_BACKEND_URL"] = f"file://{self._state}"
+        variables["PULUMI_BACKEND_URL"] = self.backend
         if "PULUMI_CONFIG_PASSPHRASE_FILE" not in os.environ:
             variables.update({} if os.environ.get("PULUMI_CONFIG_PASSPHRASE") else {"PULUMI_CONFIG_PASSPHRASE": ""})
         return variables
 
     def select(self) -> None:
         """Create the stack in its backend if it is not there yet."""
+        self._remove_empty_sidecars()
         stacks = self._state and self._state / ".pulumi" / "stacks" / self._stack.project
         if stacks and (stacks / f"{self._stack.name}.json").exists():
             return
@@ -89,6 +90,20 @@ class Engine:
         self.quietly("stack", "select", "--create")
         if (saved := file.read_bytes()) != written:
             file.write_bytes(with_only_new_keys(documents.decode(written), saved.decode()).encode())
+
+    @property
+    def backend(self) -> str:
+        """The backend's URL, or nothing if only `pulumi login` knows it."""
+        return f"file://{self._state}" if self._state else os.environ.get("PULUMI_BACKEND_URL", "")
+
+    def _remove_empty_sidecars(self) -> None:
+        """A kill can leave a file's `.attrs` empty. Pulumi then cannot read the file, though it needs no `.attrs`."""
+        if self.backend.startswith("file://"):
+            folder = self._stack.root / Path(self.backend.removeprefix("file://").partition("?")[0]).expanduser()
+            for sidecar in (folder / ".pulumi" / "stacks").rglob("*.attrs"):
+                with contextlib.suppress(OSError):
+                    if not sidecar.stat().st_size:
+                        sidecar.unlink()
 
     def state(self, *, secrets: bool = False) -> State:
         return State.read(self._stack, self.environment(), secrets=secrets)

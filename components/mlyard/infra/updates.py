@@ -1,7 +1,6 @@
 """Changing a stack: one update at a time, each able to follow one that was killed."""
 
 import json
-import os
 import tempfile
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -155,9 +154,7 @@ def _needs_no_checkpoints(engine: Engine, change: Change) -> bool:
         change.size > _FEW_CHANGES
         and stack.settings.images.builder != "pulumi"
         and not plugins.of_the_operator(stack)
-        and engine.environment()
-        .get("PULUMI_BACKEND_URL", os.environ.get("PULUMI_BACKEND_URL", ""))
-        .startswith(("file:", "s3:"))
+        and engine.backend.startswith(("file:", "s3:"))
         and scaffold.has_stock_program(stack.root)
     )
 

@@ -55,10 +55,14 @@ def test_a_lock_from_another_machine_takes_recover_and_so_does_a_half_installed_
     assert yard.get("deployment", "jobset-controller", "-n", "mlyard-system")["metadata"]["uid"] == controller["uid"]
 
 
-def test_a_second_up_waits_for_the_first_even_if_only_its_engine_is_left(yard):
+def test_a_second_up_waits_for_the_first_even_if_only_its_engine_is_left(yard, tmp_path):
     yard.put(app("slow", command=["sleep", "999"], podPatch={"spec": {"terminationGracePeriodSeconds": 0}}))
-    assert crashing.kill_up(yard, has(yard, "Deployment", "slow-server"), victims="command")
-    with crashing.start_up(yard) as third:
-        assert "Waiting for" in yard.mlyard("up").text
-    assert third.returncode == 0
+    said = tmp_path / "said"
+    with said.open("a") as log, crashing.only_the_engine_left(yard, has(yard, "Deployment", "slow-server")):
+        second = crashing.start_up(yard, stderr=log)
+        eventually(lambda: "Waiting for the update of" in said.read_text())
+        third = crashing.start_up(yard, stderr=log)
+        eventually(lambda: "Waiting for another mlyard" in said.read_text())
+    assert (second.wait(300), third.wait(300)) == (0, 0), said.read_text()
+    assert "Removing the lock" not in said.read_text()
     crashing.check_converged(yard)

@@ -171,7 +171,8 @@ def accepted(yard):
     def check(definitions, objects):
         installed.extend(f"--filename={file}" for file in definitions)
         yard.kubectl("apply", "--server-side", *installed)
-        yard.kubectl("wait", "--for=condition=Established", *installed)
+        # `kubectl wait` fails at once on a definition that has no conditions yet.
+        eventually(lambda: yard.kubectl("wait", "--for=condition=Established", *installed, code=None).returncode == 0)
         items = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
         done = yard.kubectl(
             "apply", "--namespace=", "--server-side", "--dry-run=server", "--validate=strict", "-f-", stdin=items

@@ -22,13 +22,27 @@ def descendants(pid):
     return [each for child in children for each in (child, *descendants(child))]
 
 
-def start_up(yard, *options):
+def start_up(yard, *options, stderr=subprocess.DEVNULL):
     command = [*yard.mlyard_command, "up", *options]
-    return subprocess.Popen(command, cwd=yard.root, env=yard.env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    return subprocess.Popen(command, cwd=yard.root, env=yard.env, stdout=subprocess.DEVNULL, stderr=stderr)
+
+
+@contextlib.contextmanager
+def only_the_engine_left(yard, moment):
+    """Start `up`, kill the command once `moment()` is true, and pause its engine so that it cannot end early."""
+    with start_up(yard) as up:
+        eventually(moment)
+        engine = descendants(up.pid)[0]
+        os.kill(engine, signal.SIGSTOP)
+        up.kill()
+    try:
+        yield
+    finally:
+        os.kill(engine, signal.SIGCONT)
 
 
 def kill_up(yard, moment, *options, victims="all"):
-    """Start `up`, and once `moment()` is true kill `all` its processes, only the `engine`, or only the `command`.
+    """Start `up`, and once `moment()` is true kill `all` its processes, or only the `engine`.
 
     Return False if it ended first.
     """
@@ -36,9 +50,7 @@ def kill_up(yard, moment, *options, victims="all"):
         while not (is_due := moment()) and up.poll() is None:
             time.sleep(0.01)
         engine = descendants(up.pid)
-        for pid in (
-            {"all": [up.pid, *engine], "engine": engine[:1] or [up.pid], "command": [up.pid]}[victims] if is_due else ()
-        ):
+        for pid in {"all": [up.pid, *engine], "engine": engine[:1] or [up.pid]}[victims] if is_due else ():
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
     return up.returncode != 0

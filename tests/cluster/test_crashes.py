@@ -65,4 +65,5 @@ def test_a_second_up_waits_for_the_first_even_if_only_its_engine_is_left(yard, t
         eventually(lambda: "Waiting for another mlyard" in said.read_text())
     assert (second.wait(300), third.wait(300)) == (0, 0), said.read_text()
     assert "Removing the lock" not in said.read_text()
+    assert "Traceback (most" not in said.read_text()
     crashing.check_converged(yard)

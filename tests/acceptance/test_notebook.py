@@ -2,6 +2,7 @@
 
 import json
 
+from mlyard.spec import resources
 from support import browser
 from support.yard import temporary_yard
 
@@ -34,11 +35,10 @@ def test_the_notebook_needs_its_token_runs_tensorflow_and_keeps_its_file_through
         [old] = yard.get("pods", "-lmlyard.dev/service=lab")
         yard.set_stack(options={"notebook": {"memory": "3Gi"}})
         yard.mlyard("up")
+        # The old pod may still be stopping, and `open` passes over it then.
+        [new] = [pod for pod in yard.get("pods", "-lmlyard.dev/service=lab") if not resources.is_leaving(pod)]
+        assert new["metadata"]["uid"] != old["metadata"]["uid"]
         with yard.opened("open", "notebook") as url, browser.page() as page:
             assert url.endswith(token)
             saved = page.request.get(url.replace("/lab?", "/api/contents/Untitled.ipynb?")).json()
         assert "sum 5050" in json.dumps(saved)
-        assert (
-            old["metadata"]["uid"]
-            not in yard.kubectl("get", "pods", "-ojsonpath={..uid}", "--field-selector=status.phase=Running").stdout
-        )

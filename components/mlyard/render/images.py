@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mlyard.repo import ResolvedSpec, ResolvedStack, Stack
 from mlyard.repo.builds import DOCKERFILE, BuildContext
-from mlyard.spec import ServingExperiment, images
+from mlyard.spec import ServingExperiment, Volume, images
 from mlyard.spec.kinds import Role
 from mlyard.spec.resources import Object
 
@@ -20,6 +20,7 @@ _CONTROLLER_SOURCES = (
     "cluster/logs.py",
     "cluster/pods.py",
     "cluster/room.py",
+    "cluster/run_folders.py",
     "cluster/trials.py",
     "cluster/usage.py",
     "tools/protobufs.py",
@@ -97,6 +98,10 @@ def to_mirror(stack: ResolvedStack) -> dict[str, str]:
     settings = stack.settings
     public = [_public(each, role) for each in stack.specs.values() for role in each.spec.roles]
     if any(isinstance(each.spec, ServingExperiment) and each.spec.load.http for each in stack.specs.values()):
+        public.append(images.PYTHON)
+    # `ls` and `cp` reach a volume through a pod of this image.
+    has_mounts = any(role.container.volumes for each in stack.specs.values() for role in each.spec.roles)
+    if has_mounts or any(isinstance(each.spec, Volume) for each in stack.specs.values()):
         public.append(images.PYTHON)
     if not settings.registry.url:
         public.append(images.REGISTRY)

@@ -49,6 +49,7 @@ def in_a_run(
         source = {"name": resources.run_name(work.name, run_id), "items": items, "defaultMode": 0o555}
         volumes.append({"name": "mlyard-files", "configMap": source})
         mounts.append({"name": "mlyard-files", "mountPath": FILES, "readOnly": True})
+    plain[resources.RESULT_FILE] = resources.TERMINATION_LOG
     if isinstance(work, spec.Run):
         plain["MLYARD_RUN_DIR"] = _folder(resolved)
         if home is None:

@@ -20,6 +20,9 @@ MAIN_CONTAINER = "main"
 RESULT_PORT = 6799
 METRICS_PORT = 9090
 NOTIFY_SECRET = "mlyard-notify"
+RESULT_FILE = "MLYARD_RESULT_FILE"
+TERMINATION_LOG = "/dev/termination-log"
+"""The value of RESULT_FILE. Any user may write there, and the kubelet copies it into the pod's status."""
 
 # Variables whose values the controller writes into a run's ConfigMap
 CLUSTER = "MLYARD_CLUSTER"

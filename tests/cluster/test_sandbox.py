@@ -9,6 +9,10 @@ from support.programs import file_server, run_folder, starts, waiting_job
 from support.yard import eventually, temporary_yard
 
 LOOPBACK = "0100007F"
+DOWNLOAD = """
+import os, huggingface_hub
+print(os.path.getsize(huggingface_hub.hf_hub_download("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors")))
+"""
 
 
 def test_it_listens_on_loopback_only_and_leaves_the_host_as_it_was(yard):
@@ -29,6 +33,35 @@ def test_gpus_come_back_after_a_kubelet_restart_without_the_plugin_restarting(ya
     yard.put(file_server(gpus=2))
     yard.mlyard("up")
     assert yard.mlyard("shell", "web", "--", "printenv", "NVIDIA_VISIBLE_DEVICES").stdout.count("GPU-simulated") == 2
+
+
+def test_up_but_not_preview_turns_the_way_out_off_and_on_and_restarts_no_pod(yard):
+    def has_way_out():
+        return "slirp4netns" in host.processes(yard.sandbox).values()
+
+    def containers():
+        return [pod["status"]["containerStatuses"] for pod in yard.get("pods", "-lmlyard.dev/name=stays")]
+
+    yard.put(file_server("stays"))
+    yard.mlyard("up")
+    [before] = containers()
+    yard.set_stack(cluster={"egress": False})
+    yard.mlyard("preview")
+    assert has_way_out()
+    yard.mlyard("up")
+    assert not has_way_out()
+    yard.set_stack(cluster={"egress": True})
+    yard.mlyard("up")
+    assert has_way_out()
+    assert containers() == [before]
+
+
+@pytest.mark.long
+def test_a_pod_installs_a_package_and_downloads_a_model(yard):
+    yard.put(file_server())
+    yard.mlyard("up")
+    yard.mlyard("shell", "web", "--", "pip", "install", "huggingface_hub")
+    assert int(yard.mlyard("shell", "web", "--", "python", "-c", DOWNLOAD).stdout) > 80_000_000
 
 
 @pytest.mark.long
@@ -59,7 +92,7 @@ def test_delete_leaves_no_process_mount_or_cgroup(yard):
         image = other.sandbox.read("config")["pause"]
         other.kubectl("run", "idle", "--namespace=default", f"--image={image}")
         other.kubectl("wait", "pod/idle", "--namespace=default", "--for=condition=Ready", "--timeout=120s")
-        assert {"kubelet", "dockerd", "etcd"} <= set(host.leftovers(other.sandbox))
+        assert {"kubelet", "dockerd", "etcd", "slirp4netns"} <= set(host.leftovers(other.sandbox))
         other.mlyard("sandbox", "delete")
         assert host.leftovers(other.sandbox) == []
     assert yard.status("data")["state"] == "Ready"

@@ -62,6 +62,8 @@ def test_a_bad_override_is_reported_in_the_stack_file(repo):
         ({"cluster": None}, "mlyard:cluster", "is required"),
         ({"cluster": {"namespace": "a"}}, "mlyard:cluster", "needs `context: NAME`"),
         ({"cluster": {"context": "a"}}, "shared", "set sharedStorageClass"),
+        ({"cluster": {"context": "a", "egress": False}}, "mlyard:cluster", "use a NetworkPolicy"),
+        ({"cluster": {"sandbox": True, "platform": False, "egress": False}}, "mlyard:cluster", "`platform: true`"),
         ({"overides": {}}, "mlyard:overides", "did you mean 'overrides'?"),
         ({"overrides": {"dta": {}}}, "mlyard:overrides.dta", "did you mean 'data'?"),
         ({"overrides": {"data": {"name": "b"}}}, "mlyard:overrides.data.name", "cannot be overridden"),

@@ -33,7 +33,10 @@ def processes(sandbox, group=""):
 def listening_addresses(sandbox):
     """Return the addresses at which the sandbox's processes listen in the host's network, in the kernel's hex."""
     sockets = set()
-    for pid in processes(sandbox):
+    for pid, name in processes(sandbox).items():
+        # Its sockets for the answers to pods' UDP packets look like listeners.
+        if name == "slirp4netns":
+            continue
         for descriptor in Path(f"/proc/{pid}/fd").glob("*"):
             with contextlib.suppress(OSError):
                 sockets.add(str(descriptor.readlink()))

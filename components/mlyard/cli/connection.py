@@ -27,7 +27,7 @@ def open_stack(name: str) -> tuple[Api, Stack]:
     return connect(stack), stack
 
 
-def ready_to_deploy(name: str) -> tuple[Api, ResolvedStack]:
+def ready_to_deploy(name: str, *, set_egress: bool = False) -> tuple[Api, ResolvedStack]:
     """Check the files, and only then get the tools and start the sandbox."""
     engine.check_shell(name)
     stack = Repository.current().resolve(name)
@@ -41,7 +41,7 @@ def ready_to_deploy(name: str) -> tuple[Api, ResolvedStack]:
     for tool in catalog.FOR_THE_ENGINE:
         tool.install()
     if on_sandbox:
-        lifecycle.start(Sandbox.of(stack.root), stack.pools.values())
+        lifecycle.start(Sandbox.of(stack.root), stack.pools.values(), stack.settings.cluster if set_egress else None)
     return connect(stack), engine.as_deployed(stack)
 
 

@@ -100,7 +100,7 @@ def _update(name: str, flags: list[str], allow: list[Guard], takes_over: "TakesO
     if allow:
         # The program runs the guards again, for the sake of plain `pulumi up`.
         os.environ[commits.ALLOW] = ",".join(allow)
-    api, stack = connection.ready_to_deploy(name)
+    api, stack = connection.ready_to_deploy(name, set_egress=True)
     updates.up(api, connection.engine_of(stack), stack, flags, takes_over)
     rows = status.rows(api, stack)
     if rows:

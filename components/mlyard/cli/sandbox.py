@@ -19,7 +19,7 @@ def start(stack: StackOption = "local") -> None:
     from mlyard.sandbox.layout import Sandbox
 
     resolved = Repository.current().resolve(stack)
-    lifecycle.start(sandbox := Sandbox.of(resolved.root), resolved.pools.values())
+    lifecycle.start(sandbox := Sandbox.of(resolved.root), resolved.pools.values(), resolved.settings.cluster)
     say(f"The sandbox is running. Its kubeconfig is {sandbox.kubeconfig}")
 
 

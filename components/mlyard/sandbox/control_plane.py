@@ -102,11 +102,30 @@ def start_controllers(sandbox: Sandbox, supervisor: Supervisor) -> None:
     }
     supervisor.start("kube-controller-manager", "kube-controller-manager", *flags(alone | manager))
     supervisor.start("kube-scheduler", "kube-scheduler", *flags(alone))
-    (etc / "Corefile").write_text(
-        f"cluster.local {{\n bind {HUB_ADDRESS}\n kubernetes {{\n"
-        f'  kubeconfig "{sandbox.inner_kubeconfig}" {SANDBOX_CONTEXT}\n }}\n}}\n'
-    )
+    (etc / "Corefile").write_text(_corefile(sandbox))
     supervisor.start("coredns", "coredns", "-conf", etc / "Corefile")
+
+
+def _corefile(sandbox: Sandbox) -> str:
+    return f"""\
+cluster.local {{
+  bind {HUB_ADDRESS}
+  kubernetes {{
+    kubeconfig "{sandbox.inner_kubeconfig}" {SANDBOX_CONTEXT}
+  }}
+}}
+# Many programs look up the name of their own address as they start, and must not wait for the machine's nameserver.
+{layout.POD_NETWORK} {layout.SERVICE_NETWORK} {layout.NODE_NETWORK} {{
+  bind {HUB_ADDRESS}
+  template ANY ANY {{
+    rcode NXDOMAIN
+  }}
+}}
+. {{
+  bind {HUB_ADDRESS}
+  forward . {layout.GATEWAY_NAMESERVER}
+}}
+"""
 
 
 def _kubeconfig(cluster: object, user: object) -> str:

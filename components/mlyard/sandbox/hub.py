@@ -1,6 +1,6 @@
 """The sandbox's first process: `python -m mlyard.sandbox.hub FOLDER LOCK_FD API_FD SEED_FD`.
 
-It runs the control plane and the switch that joins the nodes. No route leads out of its network.
+It runs the control plane, the switch that joins the nodes, and the gateway through which pods reach the network.
 """
 
 import os
@@ -12,13 +12,11 @@ from pathlib import Path
 from mlyard.cluster import pods
 from mlyard.cluster.api import Api
 from mlyard.errors import MlyardError
-from mlyard.sandbox import cgroups, control_plane, layout, linux, relay, storage
+from mlyard.sandbox import cgroups, control_plane, gateway, layout, linux, relay, storage
 from mlyard.sandbox.layout import Sandbox
 from mlyard.sandbox.supervisor import Supervisor
 from mlyard.spec import resources
 from mlyard.spec.settings import SANDBOX_CONTEXT
-
-_NETWORKS = Path("/run/netns")
 
 
 def main(sandbox: Sandbox, lock: int, api_listener: int, seed_listener: int) -> None:
@@ -27,6 +25,7 @@ def main(sandbox: Sandbox, lock: int, api_listener: int, seed_listener: int) -> 
     config = sandbox.read("config")
     cgroups.join(sandbox.cgroup, "hub")
     _leave_the_host()
+    gateway.prepare()
     for descriptor, port in ((api_listener, layout.API_PORT), (seed_listener, layout.SEED_PORT)):
         threading.Thread(target=relay.serve, args=(socket.socket(fileno=descriptor), port), daemon=True).start()
 
@@ -43,17 +42,18 @@ def main(sandbox: Sandbox, lock: int, api_listener: int, seed_listener: int) -> 
 
     started: set[str] = set()
 
-    def start_new_nodes() -> None:
+    def follow_the_host() -> None:
+        gateway.follow_request(sandbox, supervisor)
         for name, node in sandbox.read("nodes").items():
             if name not in started:
                 started.add(name)
                 supervisor.start(f"node-{name}", *_machine(sandbox, "node", _plug_in(node["number"]), name))
 
-    supervisor.forever(start_new_nodes)
+    supervisor.forever(follow_the_host)
 
 
 def _leave_the_host() -> None:
-    """Take a /run and a network of our own. Only image builds go back to the host's network."""
+    """Take a /run and a network of our own. Only image builds and the gateway go back to the host's network."""
     resolver = Path("/etc/resolv.conf").resolve()
     servers = resolver.read_bytes() if resolver.exists() else b""
     linux.mount_empty(Path("/run"))
@@ -84,12 +84,13 @@ def _plug_in(number: int) -> str:
         f"-n {network} route add {layout.POD_NETWORK} via {layout.HUB_ADDRESS}",
         f"-n {network} route add {layout.SERVICE_NETWORK} dev eth0",
     )
+    gateway.route_pods_of(network)
     return network
 
 
 def _machine(sandbox: Sandbox, module: str, network: str, *arguments: str) -> list[str]:
     python = [sys.executable, "-P", "-m", f"mlyard.sandbox.{module}", str(sandbox.folder), *arguments]
-    return ["nsenter", f"--net={_NETWORKS / network}", *linux.ISOLATED, "--uts", "--ipc", *python]
+    return [*linux.in_network(network), *linux.ISOLATED, "--uts", "--ipc", *python]
 
 
 def _prepare(api: Api) -> bool:

@@ -9,6 +9,11 @@ from typing import Any
 
 # These exist only inside the sandbox's own network namespaces.
 HUB_ADDRESS = "10.243.0.1"
+NODE_NETWORK = "10.243.0.0/24"
+# slirp4netns's default, 10.0.2.0/24, would hide a subnet that many clouds and offices use.
+GATEWAY_NETWORK = "10.243.1.0/24"
+# slirp4netns passes queries at its third address on to the machine's nameserver, even to one on loopback.
+GATEWAY_NAMESERVER = "10.243.1.3"
 POD_NETWORK = "10.244.0.0/16"
 SERVICE_NETWORK = "10.96.0.0/16"
 API_PORT = 6443

@@ -15,11 +15,11 @@ from collections.abc import Callable, Iterable, Iterator
 from mlyard import spec
 from mlyard.cluster.api import Api
 from mlyard.errors import MlyardError
-from mlyard.sandbox import base_images, cgroups, layout, linux, preflight, supervisor
+from mlyard.sandbox import base_images, cgroups, egress, gateway, layout, linux, preflight, supervisor
 from mlyard.sandbox.layout import Sandbox
 from mlyard.spec import images, resources
 from mlyard.spec.resources import Object
-from mlyard.spec.settings import SANDBOX_CONTEXT
+from mlyard.spec.settings import SANDBOX_CONTEXT, Cluster
 from mlyard.tools import cache, catalog, process
 
 CPU_NODE = "cpu-1"
@@ -41,25 +41,21 @@ def is_running(sandbox: Sandbox) -> bool:
     return False
 
 
-def start(sandbox: Sandbox, pools: Iterable[spec.NodePool]) -> None:
-    """Start the sandbox, or add to a running one the nodes that it lacks. Nodes are never taken away."""
+def start(sandbox: Sandbox, pools: Iterable[spec.NodePool], cluster: Cluster | None = None) -> None:
+    """Start the sandbox, or add to a running one the nodes that it lacks. Nodes are never taken away.
+
+    Pods keep the way out that they had, or lacked, unless `cluster` is of the stack that owns the platform.
+    """
     preflight.check(sandbox)
     with _alone(sandbox):
         nodes = _with_nodes_of(pools, sandbox.read("nodes"))
-        if is_running(sandbox) and sandbox.read("ready") == nodes:
-            return
-        if not is_running(sandbox):
-            _launch(sandbox)
-        sandbox.write("nodes", nodes)
-        if not sandbox.read("images"):
-            _seed(sandbox)
-        with process.step(f"Starting the sandbox's nodes: {', '.join(nodes)}"):
-            _wait(sandbox, "its control plane", sandbox.record("prepared").exists)
-            api = Api(SANDBOX_CONTEXT, str(sandbox.kubeconfig))
-            _wait(sandbox, "its nodes", lambda: _nodes_are_ready(api, nodes))
-            if sandbox.read("config")["docker"]:
-                _wait(sandbox, "its Docker engine", lambda: _docker_answers(environment(sandbox)))
-        sandbox.write("ready", nodes)
+        if cluster and cluster.platform:
+            # This comes first, so that no pod starts with a way out that the stack has since turned off.
+            egress.request(sandbox, cluster.egress)
+            _run(sandbox, nodes)
+            egress.confirm(sandbox)
+        else:
+            _run(sandbox, nodes)
 
 
 def stop(sandbox: Sandbox) -> None:
@@ -119,6 +115,24 @@ def _with_nodes_of(pools: Iterable[spec.NodePool], known: dict[str, Object]) -> 
             first = nodes.get(name, {"number": len(nodes) + 1, "taints": taints})
             nodes[name] = first | {"labels": first.get("labels", {}) | ({} if pool.nodes.names else pool.selector)}
     return nodes
+
+
+def _run(sandbox: Sandbox, nodes: dict[str, Object]) -> None:
+    """Have the sandbox run with these nodes, and wait until they are ready."""
+    if is_running(sandbox) and sandbox.read("ready") == nodes:
+        return
+    if not is_running(sandbox):
+        _launch(sandbox)
+    sandbox.write("nodes", nodes)
+    if not sandbox.read("images"):
+        _seed(sandbox)
+    with process.step(f"Starting the sandbox's nodes: {', '.join(nodes)}"):
+        _wait(sandbox, "its control plane", sandbox.record("prepared").exists)
+        api = Api(SANDBOX_CONTEXT, str(sandbox.kubeconfig))
+        _wait(sandbox, "its nodes", lambda: _nodes_are_ready(api, nodes))
+        if sandbox.read("config")["docker"]:
+            _wait(sandbox, "its Docker engine", lambda: _docker_answers(environment(sandbox)))
+    sandbox.write("ready", nodes)
 
 
 def _launch(sandbox: Sandbox) -> None:
@@ -186,7 +200,7 @@ def _halt(sandbox: Sandbox) -> None:
         if time.monotonic() > deadline:
             raise MlyardError(f"Processes of the sandbox do not end. They are in the cgroup {sandbox.cgroup}.")
         time.sleep(0.1)
-    for record in ("hub", "prepared", "ready"):
+    for record in ("hub", "prepared", "ready", "gateway"):
         sandbox.record(record).unlink(missing_ok=True)
 
 
@@ -231,4 +245,5 @@ def _keeps_ending(sandbox: Sandbox) -> str | None:
     logs = [sandbox.log(name) for name in ("hub", "docker", *(f"node-{name}" for name in sandbox.read("nodes")))]
     lines = [line for log in logs if log.exists() for line in log.read_text(errors="replace").splitlines()]
     ended = [line.split()[0] for line in lines if line.endswith(supervisor.RESTARTED)]
-    return next((name for name in ended if ended.count(name) >= 10), None)
+    # The sandbox runs without its gateway, so that one's failures are no reason to halt it.
+    return next((name for name in ended if name != gateway.DAEMON and ended.count(name) >= 10), None)

@@ -32,5 +32,10 @@ def ip(*commands: str) -> None:
         process.run("ip", *shlex.split(command))
 
 
+def in_network(name: str) -> list[str]:
+    """Return the words that run a command in a network namespace which `ip netns` has named."""
+    return ["nsenter", f"--net=/run/netns/{name}"]
+
+
 def forward_packets() -> None:
     Path("/proc/sys/net/ipv4/ip_forward").write_text("1")

@@ -37,6 +37,16 @@ class Supervisor:
         pid = os.posix_spawnp(words[0], words, os.environ, file_actions=redirects, setsigdef=[signal.SIGPIPE])
         self._running[pid] = (name, words)
 
+    def has(self, name: str) -> bool:
+        return any(each == name for each, _ in self._running.values())
+
+    def stop(self, name: str) -> None:
+        """End the daemon of this name, if there is one, and do not start it again."""
+        for pid in [pid for pid, (each, _) in self._running.items() if each == name]:
+            del self._running[pid]
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
+
     def wait_until(self, condition: Callable[[], bool], every: float = 0.1) -> None:
         while not condition():
             time.sleep(every)

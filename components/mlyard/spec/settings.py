@@ -39,6 +39,8 @@ class Cluster(Model):
     """All pods share one node, so shared volumes need no shared storage."""
     domain: values.ObjectName = "cluster.local"
     """The cluster's DNS domain, under which an app's instances find each other."""
+    egress: bool = True
+    """Whether the sandbox's pods reach what the machine reaches, but for its loopback and link-local addresses."""
 
     @pydantic.model_validator(mode="after")
     def _names_one_cluster(self) -> Self:
@@ -46,6 +48,14 @@ class Cluster(Model):
             raise ValueError("has both a context and `sandbox: true`; keep one")
         if not self.sandbox and not self.context:
             raise ValueError("needs `context: NAME`, one of those that `kubectl config get-contexts` lists")
+        return self
+
+    @pydantic.model_validator(mode="after")
+    def _can_turn_egress_off(self) -> Self:
+        if not self.egress and not self.sandbox:
+            raise ValueError("`egress: false` holds only on the sandbox; remove it, and use a NetworkPolicy")
+        if not self.egress and not self.platform:
+            raise ValueError("`egress: false` holds for the whole sandbox; move it to the stack with `platform: true`")
         return self
 
 

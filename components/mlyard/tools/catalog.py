@@ -179,6 +179,13 @@ IPTABLES = Tool(
     (Debian(("iptables",), called={name: name.replace("iptables", "iptables-nft") for name in _IPTABLES}),),
 )
 IPROUTE = Tool("iproute2", "6", ("ip",), (Debian(("iproute2",)),))
+SLIRP4NETNS = Tool(
+    "slirp4netns",
+    "1",
+    ("slirp4netns",),
+    (Debian(("slirp4netns",)), Conda(("slirp4netns>=1.1.8",))),
+    on_machine=r"slirp4netns version 1\.[1-9]",
+)
 DOCKER = Tool("docker", "20", ("dockerd", "docker"), (Debian(("docker.io",)),))
 MMDEBSTRAP = Tool("mmdebstrap", "1", ("mmdebstrap",), (Debian(("mmdebstrap", "debian-archive-keyring")),))
 

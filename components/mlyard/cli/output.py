@@ -4,6 +4,7 @@ import datetime
 import enum
 import json
 import os
+import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated
@@ -13,6 +14,7 @@ import typer
 if TYPE_CHECKING:
     from rich.table import Table
 
+    from mlyard.cluster.runs import Past
     from mlyard.cluster.status import Row
 
 
@@ -25,6 +27,7 @@ StackOption = Annotated[str, typer.Option("--stack", "-s", help="The stack.")]
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print.")]
 BrowserOption = Annotated[bool, typer.Option(help="At a desktop's terminal, also open the URL.")]
 
+_METRIC_COLUMNS = 6
 _COLOURS = {
     **dict.fromkeys(("Ready", "Succeeded", "ok"), "green"),
     **dict.fromkeys(("Failing", "Failed", "Cancelled", "Blocked", "Missing", "problem"), "red"),
@@ -37,15 +40,13 @@ def print_json(value: object) -> None:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> "Table":
-    from rich.table import Table
+    from rich.table import Column, Table
     from rich.text import Text
 
-    made = Table(*headings, box=None, pad_edge=False)
-    for column in made.columns:
-        column.overflow = "fold"
+    made = Table(*(Column(Text(blanked(heading)), overflow="fold") for heading in headings), box=None, pad_edge=False)
     for row in rows:
         # Text keeps users' brackets from being read as markup, and their escape codes from the terminal.
-        made.add_row(*(Text(_blanked(cell), _COLOURS.get(cell, "")) for cell in row))
+        made.add_row(*(Text(blanked(cell), _COLOURS.get(cell, "")) for cell in row))
     return made
 
 
@@ -60,7 +61,7 @@ def status_table(rows: Iterable["Row"]) -> "Table":
 def print_details(row: "Row") -> None:
     """Print the last lines of what failed, its endpoints, and a job's runs."""
     for line in ["", *row.output.strip().splitlines()] if row.output else ():
-        print(line and f"  | {_blanked(line)}")
+        print(line and f"  | {blanked(line)}")
     if row.endpoints:
         print()
         ways = (
@@ -78,9 +79,31 @@ def print_details(row: "Row") -> None:
     if cells:
         print()
         print_table(table(["RUN", "COMMIT", "OUTCOME", "STARTED", "DURATION", "GPU-HOURS", "REASON"], cells))
+    _print_results([run for run in row.history if run.has_details])
 
 
-def _blanked(text: str) -> str:
+def _print_results(history: Sequence["Past"]) -> None:
+    """Print the runs one under another, with a column for each metric, so that they can be compared."""
+    from mlyard.cluster import runs
+
+    if not history:
+        return
+    names = runs.metric_names(history)
+    groups = [names[start : start + _METRIC_COLUMNS] for start in range(0, len(names), _METRIC_COLUMNS)]
+    for group in groups:
+        figures = ([run.run_id, *(runs.figure(run.metrics.get(name)) for name in group)] for run in history)
+        print()
+        print_table(table(["RUN", *group], figures))
+    print()
+    inputs = ([run.run_id, shlex.join(run.arguments), run.folder or ""] for run in history)
+    print_table(table(["RUN", "ARGUMENTS", "FOLDER"], inputs))
+    for run in history:
+        if run.result_problem:
+            print(f"\nThe result file of run {run.run_id}: {blanked(run.result_problem)}")
+
+
+def blanked(text: str) -> str:
+    """Return users' text without the characters that would control a terminal."""
     return "".join(letter if letter.isprintable() else " " for letter in text)
 
 

@@ -16,6 +16,9 @@ from mlyard.spec.resources import Object
 Line = tuple[str, str]
 """A pod's short name, and a line of its log."""
 
+GONE = (b"unable to retrieve container logs", b"failed to try resolving symlinks")
+"""How the kubelet's answer begins, in place of a log, once the container has been removed."""
+
 _LOOK_FOR_PODS_SECONDS = 1
 _SAVED_LINES, _SAVED_BYTES = 2000, 64 * 1024
 
@@ -57,7 +60,7 @@ def packed(api: Api, pod: Object) -> dict[str, str]:
     end = b""
     for _, line in _lines(api, pod, _SAVED_LINES, follow=False):
         end = (end + line.encode() + b"\n")[-_SAVED_BYTES:]
-    if not end or end.startswith((b"unable to retrieve container logs", b"failed to try resolving symlinks")):
+    if not end or end.startswith(GONE):
         return {}
     return {pods.short_name(pod): base64.b64encode(gzip.compress(end)).decode()}
 

@@ -1,6 +1,7 @@
 """Why a pod is not running, in words."""
 
 import dataclasses
+import json
 import re
 from collections.abc import Iterable
 
@@ -44,6 +45,20 @@ def has_ended(pod: Object) -> bool:
 
 def is_gated(pod: Object) -> bool:
     return {"name": resources.GATE} in pod["spec"].get("schedulingGates", ())
+
+
+def has_result_file(pod: Object) -> bool:
+    """Say whether the pod's program was told to write its result as its termination message."""
+    given = {"name": resources.RESULT_FILE, "value": resources.TERMINATION_LOG}
+    return any(given in each.get("env", ()) for each in pod["spec"]["containers"])
+
+
+def looks_like_a_result(message: str) -> bool:
+    """Guess, without the log to compare it with, whether a termination message is a result."""
+    try:
+        return isinstance(json.loads(message), dict)
+    except (ValueError, RecursionError):
+        return False
 
 
 def role(pod: Object) -> str | None:
@@ -115,6 +130,8 @@ def _container_trouble(container: Object, pod: Object) -> Trouble | None:
     # One crash can be a race with another service. A third is a loop.
     patience = 0 if container.get("restartCount", 0) >= 2 else float("inf")
     output = plain(ended.get("message", ""))
+    if has_result_file(pod) and looks_like_a_result(output):
+        output = ""
     if ended.get("reason") == "OOMKilled":
         limits = (each.get("resources", {}).get("limits", {}) for each in pod["spec"]["containers"])
         limit = next((each["memory"] for each in limits if "memory" in each), "the node's memory")

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 
 from mlyard.cluster.api import Api, ApiError
+from mlyard.cluster.run_folders import Folder
 from mlyard.errors import MlyardError
 from mlyard.repo import Stack
 from mlyard.repo.problems import suggestion
@@ -25,6 +26,17 @@ class Past:
     seconds: int
     gpu_hours: float
     reason: str
+    arguments: tuple[str, ...] = ()
+    folder: str | None = None
+    """Its MLYARD_RUN_DIR, if that is on a volume."""
+    metrics: dict[str, float] = dataclasses.field(default_factory=dict)
+    result_problem: str = ""
+    """Why some or all of what it wrote to MLYARD_RESULT_FILE is not among the metrics."""
+
+    @property
+    def has_details(self) -> bool:
+        """Whether there is anything to compare it with other runs by."""
+        return bool(self.arguments or self.folder or self.metrics or self.result_problem)
 
 
 def history(runs: Iterable[Object]) -> tuple[Past, ...]:
@@ -39,9 +51,25 @@ def history(runs: Iterable[Object]) -> tuple[Past, ...]:
             seconds=round(resources.seconds_run(run)),
             gpu_hours=round(resources.seconds_run(run) * run.get("status", {}).get("gpus", 0) / 3600, 4),
             reason=reason(run),
+            arguments=tuple(run.get("status", {}).get("arguments", ())),
+            folder=folder.path if (folder := Folder.of_run(run)) else None,
+            metrics={each["name"]: each["value"] for each in _result(run).get("metrics", ())},
+            result_problem=_result(run).get("problem", ""),
         )
         for run in sorted(runs, key=lambda run: -run["spec"]["number"])
     )
+
+
+def metric_names(past: Iterable[Past]) -> list[str]:
+    """Return the names of all these runs' metrics, in the order in which they first appear."""
+    return list(dict.fromkeys(name for run in past for name in run.metrics))
+
+
+def figure(value: float | None) -> str:
+    """Return a metric as people read it: a count in full, and any other to six digits."""
+    if value is None:
+        return ""
+    return str(value) if isinstance(value, int) else f"{value:.6g}"
 
 
 def phase(run: Object) -> Phase:
@@ -112,6 +140,11 @@ def retry(api: Api, run: Object) -> None:
     count = run["spec"].get("retried", 0) + 1
     api.patch(run, {"spec": {"retried": count, "cancelled": None}})
     _until(lambda: _read(api, run).get("status", {}).get("retried") == count, "has not started it yet")
+
+
+def _result(run: Object) -> Object:
+    result: Object = run.get("status", {}).get("result", {})
+    return result
 
 
 def _identity(obj: Object) -> Object:

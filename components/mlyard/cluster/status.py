@@ -20,6 +20,8 @@ from mlyard.spec.values import size_in_bytes
 READY, STARTING, FAILING, INCOMPLETE = "Ready", "Starting", "Failing", "Incomplete"
 BLOCKED, SCHEDULED = "Blocked", "Scheduled"
 
+_METRICS_IN_DETAIL = 3
+
 
 @dataclasses.dataclass(frozen=True)
 class Row:
@@ -37,6 +39,11 @@ class Row:
     endpoints: tuple[Endpoint, ...] = ()
     is_stuck: bool = False
     """Whether a pod has a trouble that is not likely to pass."""
+    # These four repeat the current run's entry in the history.
+    arguments: tuple[str, ...] = ()
+    folder: str | None = None
+    metrics: dict[str, float] = dataclasses.field(default_factory=dict)
+    result_problem: str = ""
 
     @property
     def settled(self) -> bool:
@@ -164,7 +171,8 @@ class _Reader:
             extras = [f"submitted by {said[resources.OWNER]}"] if resources.OWNER in said else []
             extras += [f"next at {tick}"] if (tick := submission.get("status", {}).get("nextTick")) else []
             facts = {"detail": "; ".join([row.detail, *extras]), "commit": row.commit or said.get(resources.COMMIT)}
-            yield dataclasses.replace(row, run_id=run_id, history=runs.history(its_runs), **facts)  # type: ignore[arg-type]
+            row = dataclasses.replace(row, run_id=run_id, history=runs.history(its_runs), **facts)  # type: ignore[arg-type]
+            yield _with_results(row)
 
     def _job(self, submission: Object, run: Object, tasks: list[Object]) -> Row:
         phase, status, reason = runs.phase(run), run.get("status", {}), runs.reason(run)
@@ -213,6 +221,26 @@ class _Reader:
             for obj in snapshot.of(kind).values()
             if wanted <= resources.labels_of(obj).items() and not resources.is_leaving(obj)
         ]
+
+
+def _with_results(row: Row) -> Row:
+    run = next((each for each in row.history if each.run_id == row.run_id), None)
+    if run is None:
+        return row
+    figures = [f"{name}={runs.figure(value)}" for name, value in run.metrics.items()]
+    if len(figures) > _METRICS_IN_DETAIL:
+        figures[_METRICS_IN_DETAIL:] = [f"and {len(figures) - _METRICS_IN_DETAIL} more"]
+    facts = [row.detail, " ".join(figures)]
+    if run.result_problem:
+        facts.append("part of its result file is unusable" if run.metrics else "its result file is unusable")
+    return dataclasses.replace(
+        row,
+        detail="; ".join(filter(None, facts)),
+        arguments=run.arguments,
+        folder=run.folder,
+        metrics=run.metrics,
+        result_problem=run.result_problem,
+    )
 
 
 def _job_without_a_run(submission: Object) -> Row:

@@ -6,7 +6,7 @@ import dataclasses
 
 from mlyard.cluster import logs, pods
 from mlyard.cluster.api import Api, ApiError
-from mlyard.controller import records
+from mlyard.controller import records, termination_messages
 from mlyard.errors import MlyardError
 from mlyard.spec import resources
 from mlyard.spec.resources import Object
@@ -19,7 +19,7 @@ _MOST_AT_ONCE = 14
 _saved = collections.deque[tuple[object, bool]](maxlen=2000)
 
 
-def first_failure(its_pods: list[Object]) -> Object | None:
+def first_failure(api: Api, its_pods: list[Object]) -> Object | None:
     """Pods that are stopped because of the failure are on their way out, and so are passed over."""
     failed = [pod for pod in its_pods if _has_failed(pod) and not _is_executor(pod)]
     if not failed:
@@ -31,6 +31,8 @@ def first_failure(its_pods: list[Object]) -> Object | None:
     others = [pod for pod in failed if pod not in rejoining]
     pod = min(others, key=_when_and_how) if others else max(rejoining, key=_when_and_how)
     trouble = pods.trouble(pod) or pods.Trouble("failed", 0)
+    if message := termination_messages.read(api, pod):
+        trouble = dataclasses.replace(trouble, output=pods.plain(message.log))
     # Spark replaces executors, so only the driver's end is a failure. But theirs may be what led to it.
     for executor in filter(_is_executor, its_pods):
         if (its := pods.trouble(executor)) and its.cause.startswith("out of memory"):
@@ -40,8 +42,12 @@ def first_failure(its_pods: list[Object]) -> Object | None:
 
 
 def failure(pod: Object, trouble: pods.Trouble) -> Object:
-    attempt = int(resources.labels_of(pod).get(_ATTEMPT, 0))
-    return {"task": pods.short_name(pod), "cause": trouble.cause, "output": trouble.output, "attempt": attempt}
+    return {"task": pods.short_name(pod), "cause": trouble.cause, "output": trouble.output, "attempt": attempt(pod)}
+
+
+def attempt(pod: Object) -> int:
+    """Return how often the pod's JobSet had restarted when it made the pod."""
+    return int(resources.labels_of(pod).get(_ATTEMPT, 0))
 
 
 def save_logs(api: Api, run: Object, its_pods: list[Object], *, all_will_go: bool) -> None:

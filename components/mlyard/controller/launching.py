@@ -13,7 +13,7 @@ _PORT = 2222
 
 def launch(api: Api, wanted: Object, run: Object) -> None:
     metadata, ask = records.owned_by(run), wanted.get("queue", {})
-    template = _template(wanted, run)
+    template = template_for(wanted, run)
     files = {"binaryData": wanted.get("files", {}), "data": _addresses(metadata["name"], template)}
     files["data"][resources.EXECUTION] = resources.execution(run["spec"]["runId"])
     marks = {"labels": metadata["labels"] | ({resources.POOL: ask["pool"]} if ask else {})}
@@ -30,7 +30,7 @@ def launch(api: Api, wanted: Object, run: Object) -> None:
         records.record(api, run, Phase.WAITING, f"the cluster does not accept it yet: {error}")
         raise
     gpus = sum(each["each"] * each["pods"] for each in ask.get("asks", ()))
-    records.record(api, run, Phase.RUNNING, restarts=0, gpus=gpus, trimmed=None)
+    records.record(api, run, Phase.RUNNING, restarts=0, gpus=gpus, trimmed=None, result=None)
 
 
 def stop(api: Api, running: Object) -> None:
@@ -55,7 +55,7 @@ def _activate(api: Api, experiment: Object) -> None:
     api.patch(live, {"spec": {"active": True}})
 
 
-def _template(wanted: Object, run: Object) -> Object:
+def template_for(wanted: Object, run: Object) -> Object:
     """Put the IDs of this run, and of those before it, where the template has the declared ones."""
     text = json.dumps(wanted.get("experiment") or wanted["template"])
     actual = {wanted["after"][name]: each for name, each in run["spec"].get("after", {}).items()}

@@ -22,7 +22,7 @@ def record_end(api: Api, run: Object, job_set: Object, its_pods: list[Object]) -
             api, run, Phase.SUCCEEDED, at=completed.get("lastTransitionTime"), restarts=counts.get("restarts", 0)
         )
     elif failed := resources.condition(job_set, "Failed"):
-        known = evidence.first_failure(its_pods) or run["status"].get("failure")
+        known = evidence.first_failure(api, its_pods) or run["status"].get("failure")
         is_fresh = bool(known) and known["attempt"] == counts.get("restarts", 0)
         message = "no retry is left" if is_fresh else "a task's pod was deleted or lost, and no retry is left"
         message = counts["message"] if job_set["kind"] == "Experiment" else message
@@ -41,7 +41,7 @@ def watch_over(api: Api, wanted: Object, run: Object, job_set: Object, its_pods:
         run,
         Phase.RUNNING,
         restarts=counts.get("restarts", 0),
-        failure=evidence.first_failure(its_pods) or status.get("failure"),
+        failure=evidence.first_failure(api, its_pods) or status.get("failure"),
         stuckSince=status.get("stuckSince", records.stamp()) if troubles else None,
         trainedAt=status.get("trainedAt", records.stamp()) if is_trained and "evaluatorGrace" in wanted else None,
     )

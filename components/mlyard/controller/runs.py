@@ -20,6 +20,7 @@ from mlyard.controller import (
     outcomes,
     queue,
     records,
+    run_results,
 )
 from mlyard.controller.records import record
 from mlyard.spec import resources
@@ -29,7 +30,7 @@ from mlyard.spec.resources import Object, Phase
 FINALIZER = f"{resources.GROUP}/stop-run"
 _PREEMPTED = f"pre-empted, and back {resources.QUEUED}"
 _SOON = 1.0
-_FORGOTTEN_ON_RETRY = ("endedAt", "failure", "logsSaved", "retriesUsed", "restarts", "trainedAt")
+_FORGOTTEN_ON_RETRY = ("endedAt", "failure", "logsSaved", "result", "retriesUsed", "restarts", "trainedAt")
 
 
 def reconcile(api: Api, namespace: str, name: str) -> float:
@@ -71,7 +72,9 @@ class _Pass:
                 self._take_up(wanted, self._create(wanted, due))
                 return reconcile(api, self._namespace, self._name)
             self._take_up(wanted, self._current)
-            waits.append(self._start(wanted, self._current) if self._current else math.inf)
+            if self._current:
+                run_results.describe(api, wanted["spec"], self._current)
+                waits.append(self._start(wanted, self._current))
         elif self._job_sets or self._pods or min(waits) < math.inf:
             waits.append(_SOON)
         elif self._submission:
@@ -84,6 +87,9 @@ class _Pass:
         api, name = self._api, run["metadata"]["name"]
         job_set, its_pods = self._job_sets.get(name), self._pods_of(run)
         is_evicted = queue.is_evicted(self._workloads.get(name))
+        # The result comes first, so that whoever sees the run end also sees its metrics.
+        if run.get("status") and not run["status"].get("logsSaved"):
+            run_results.collect(api, run, its_pods)
         wait = math.inf if resources.phase_of(run).ended else self._observe(run, job_set, is_evicted=is_evicted)
         phase, status = resources.phase_of(run), run.get("status", {})
         is_retried = run is self._current and phase.ended and resources.is_to_be_retried(run)

@@ -4,14 +4,15 @@ import base64
 import collections
 import contextlib
 import datetime
+import shlex
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 import markupsafe
 
-from mlyard.cluster import gpus, pods, results, room, status, targets, transcripts
+from mlyard.cluster import gpus, pods, results, room, runs, status, targets, transcripts
 from mlyard.cluster.api import Api, ApiError, UnreachableError
 from mlyard.cluster.usage import Usage
 from mlyard.errors import MlyardError
@@ -29,6 +30,16 @@ _SHORTEST_SECRET = 6
 
 class NotFoundError(MlyardError):
     """The stack has nothing of that name."""
+
+
+class ComparedRun(NamedTuple):
+    """A row of a job's table of results."""
+
+    run_id: str
+    figures: list[str]
+    arguments: str
+    folder: str
+    problem: str
 
 
 class Pages:
@@ -76,6 +87,7 @@ class Pages:
         except MlyardError as error:
             log, why_none = [], str(error)
         shown = {"row": row, "output": _masked(row.output, hidden), "tasks": list(map(_task, its))}
+        shown |= {"compared": _compared(row.history, hidden), "metric_names": runs.metric_names(row.history)}
         return shown | {"log": log, "why_none": why_none, "part": part, "run_id": run_id}
 
     def experiments(self, _: Mapping[str, str]) -> Context:
@@ -155,6 +167,21 @@ def _masked(text: str, secrets: list[str]) -> str:
     for secret in secrets:
         text = text.replace(secret, "[secret]")
     return text
+
+
+def _compared(history: Sequence[runs.Past], secrets: list[str]) -> list[ComparedRun]:
+    names = runs.metric_names(history)
+    return [
+        ComparedRun(
+            run_id=run.run_id,
+            figures=[runs.figure(run.metrics.get(name)) for name in names],
+            arguments=shlex.join(_masked(each, secrets) for each in run.arguments),
+            folder=run.folder or "",
+            problem=_masked(run.result_problem, secrets),
+        )
+        for run in history
+        if run.has_details
+    ]
 
 
 def _rank(cell: str) -> tuple[bool, float, str]:

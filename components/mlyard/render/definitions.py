@@ -41,10 +41,14 @@ def _submission_definition(owner: Owner) -> Object:
 def _run_definition(owner: Owner) -> Object:
     spec = _fields(submission=_TEXT, runId=_RUN_ID, declared=_RUN_ID, number=_NUMBER)
     spec["properties"] |= {"tick": _TIME, "after": _RUN_IDS, "cancelled": _FLAG, "retried": _NUMBER}
+    metric = _fields(name=_TEXT, value={"type": "number"})
     status = {
         "phase": {"type": "string", "enum": [phase.value for phase in resources.Phase]},
         "message": _TEXT,
         "failure": _fields(task=_TEXT, cause=_TEXT, output=_TEXT, attempt=_NUMBER),
+        "arguments": {"type": "array", "items": _TEXT},
+        "folder": _ANY_OBJECT,
+        "result": _fields(task=_TEXT, attempt=_NUMBER, metrics={"type": "array", "items": metric}, problem=_TEXT),
         **dict.fromkeys(("gpus", "seconds", "deadlineFrom", "retried", "restarts", "retriesUsed"), _NUMBER),
         **dict.fromkeys(("startedAt", "endedAt", "runningSince", "stuckSince", "trainedAt"), _TIME),
         **dict.fromkeys(("blocked", "logsSaved", "toNotify", "trimmed"), _FLAG),

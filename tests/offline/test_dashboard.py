@@ -1,24 +1,12 @@
-import asyncio
-
 import pytest
-from aiohttp import test_utils
 
 from mlyard import render
 from mlyard.cluster.api import UnreachableError
-from mlyard.dashboard import pages, server
+from support.dashboard import fetched
 from support.fake_api import FakeApi
 from support.files import app
 
 PATHS = ["/", "/apps", "/experiments", "/catalog"]
-
-
-def fetched(repo, connect, *paths):
-    async def fetch():
-        dashboard = server.Dashboard(pages.Pages(repo.resolve(), connect))
-        async with test_utils.TestClient(test_utils.TestServer(dashboard.application())) as client:
-            return [(answer.status, await answer.text()) for path in paths for answer in [await client.get(path)]]
-
-    return asyncio.run(fetch())
 
 
 @pytest.mark.parametrize("path", PATHS)

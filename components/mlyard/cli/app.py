@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from mlyard import startup
-from mlyard.cli import deploy, editing, examples, experiment, files, github, jobs, live, reports, sandbox, ui
+from mlyard.cli import copying, deploy, editing, examples, experiment, files, github, jobs, live, reports, sandbox, ui
 from mlyard.errors import MlyardError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -19,7 +19,7 @@ for command in (
     *(reports.diff, editing.set_fields, editing.resize, editing.rerun, editing.promote, github.workflows),
     *(deploy.up, reports.preview, reports.drift, deploy.recover, deploy.destroy, deploy.env),
     *(live.status, live.gpus, live.logs, live.wait, live.open_port, live.shell, ui.ui, live.doctor),
-    *(jobs.submit, jobs.cancel, jobs.retry),
+    *(jobs.submit, jobs.cancel, jobs.retry, copying.ls, copying.cp),
 ):
     app.command({"open_port": "open", "set_fields": "set", "import_file": "import"}.get(command.__name__))(command)
 # Otherwise -1 would be taken for an option.

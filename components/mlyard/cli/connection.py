@@ -27,6 +27,12 @@ def open_stack(name: str) -> tuple[Api, Stack]:
     return connect(stack), stack
 
 
+def open_stack_for_pods(name: str) -> tuple[Api, Stack]:
+    """Open the stack with the image settings that its pods pull by. No spec is read, so none can get in the way."""
+    api, stack = open_stack(name)
+    return api, engine.as_deployed(ResolvedStack(stack.project, stack.name, stack.root, stack.settings, specs={}))
+
+
 def ready_to_deploy(name: str, *, set_egress: bool = False) -> tuple[Api, ResolvedStack]:
     """Check the files, and only then get the tools and start the sandbox."""
     engine.check_shell(name)

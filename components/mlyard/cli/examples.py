@@ -32,6 +32,8 @@ EXAMPLES = {
     "submit": ["train.py --workers 4 --gpus 1 -- --epochs 3"],
     "cancel": ["mnist"],
     "retry": ["mnist"],
+    "ls": ["mnist", "datasets:runs/mnist --format json"],
+    "cp": ["mnist:model ./model", "mnist: earlier --run 3f9c2b71de", "./corpus datasets:text/"],
     "experiment results": ["embedder-cost --format csv"],
     "experiment report": ["embedder-cost --output report.html"],
     "experiment adopt": ["embedder-cost"],

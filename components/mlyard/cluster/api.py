@@ -29,9 +29,11 @@ _API_VERSIONS = {
         "v1": "ConfigMap Event Namespace Node PersistentVolume PersistentVolumeClaim Pod PodTemplate Secret Service "
         "ServiceAccount",
         "apps/v1": "DaemonSet Deployment ReplicaSet",
+        "batch/v1": "Job",
         "apiextensions.k8s.io/v1": "CustomResourceDefinition",
         "networking.k8s.io/v1": "Ingress NetworkPolicy",
         "authentication.k8s.io/v1": "SelfSubjectReview",
+        "authorization.k8s.io/v1": "SelfSubjectAccessReview",
         "rbac.authorization.k8s.io/v1": "ClusterRole ClusterRoleBinding Role RoleBinding",
         "storage.k8s.io/v1": "StorageClass",
         "node.k8s.io/v1": "RuntimeClass",

@@ -61,6 +61,12 @@ def exec_command(stack: Stack, pod: Object, command: Sequence[str]) -> list[str]
     ]
 
 
+def pipe_command(stack: Stack, pod: Object, command: Sequence[str]) -> list[str]:
+    """Return the command line that runs `command` in the pod with no terminal, so that any bytes pass unchanged."""
+    where = [f"--container={pod['spec']['containers'][0]['name']}", pod["metadata"]["name"]]
+    return [*_kubectl(stack, pod["metadata"]["namespace"]), "exec", "--stdin", *where, "--", *command]
+
+
 def kubeconfig_for(stack: Stack, file: Path) -> str:
     """Return a KUBECONFIG whose current context and namespace are the stack's, without editing the user's own."""
     context = kube_contexts()[stack.context] | {"namespace": stack.namespace}

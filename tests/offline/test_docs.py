@@ -23,7 +23,8 @@ def test_every_spec_and_stack_file_in_the_docs_is_valid(block, repo):
     if "config" in (content := yaml.safe_load(block)):
         spec.StackSettings.model_validate({key.removeprefix("mlyard:"): v for key, v in content["config"].items()})
     else:
-        repo.write("apps/train/docker/Dockerfile", "")
+        for file in ("apps/train/docker/Dockerfile", "models/ranker/src/train.py", "models/ranker/requirements.txt"):
+            repo.write(file, "")
         assert repository.standalone_problems(spec_files.read_files([repo.write("apps/train/app.yaml", block)])) == []
 
 

@@ -112,3 +112,62 @@ def test_a_link_cannot_ship_a_file_from_outside_the_repository(repo, tmp_path):
     (repo.root / "apps/train/notes").symlink_to(tmp_path / "private")
     repo.put(job(files=["notes"]))
     assert "outside the repository" in repo.errors()[0]
+
+
+def test_a_default_that_follows_from_other_fields_may_be_spelled_out(repo):
+    fields = {"volumes": {"/a": "data", "/b": "other"}, "parameterServers": {}}
+    repo.put(volume(), volume("other"))
+    ids = []
+    for more in ({}, {"runVolume": "data", "servers": "mlyard"}, {"runVolume": "other"}, {"servers": "program"}):
+        repo.put(job(**fields | more))
+        ids.append(repo.resolve().specs["train"].run_id)
+    assert ids[0] == ids[1]
+    assert len(set(ids)) == 3
+
+
+@pytest.mark.parametrize(
+    ("source", "shipped"),
+    [
+        (b"from a \\\n    import x", ["a.py"]),
+        ("from données import x".encode(), ["données.py"]),
+        (b"import a  # caf\xe9", ["a.py"]),
+        (b"from pkg import *", ["pkg/__init__.py", "pkg/dense.py"]),
+        (b"x = '#'; import a", ["a.py"]),
+        (b"x = 1  # TODO: import a", []),
+    ],
+)
+def test_imports_are_followed_however_they_are_written(repo, source, shipped):
+    for path in ("a.py", "données.py", "pkg/dense.py", "pkg/unused.py"):
+        repo.write(f"apps/train/{path}", "")
+    repo.write("apps/train/pkg/__init__.py", "__all__ = ['dense']")
+    repo.write("apps/train/train.py", source)
+    repo.put(job())
+    assert list(repo.resolve().specs["train"].files) == [*shipped, "train.py"]
+
+
+@pytest.mark.parametrize(("entry", "folder"), [("fold[1]", "fold[1]"), (".config", ".config"), ("conf/**", "conf")])
+def test_an_entry_of_files_ships_its_own_folder(repo, entry, folder):
+    for each in ("fold[1]", "fold1", ".config", "conf"):
+        repo.write(f"apps/train/{each}/deep/a.txt", "")
+    repo.put(job(files=[entry]))
+    assert list(repo.resolve().specs["train"].files) == [f"{folder}/deep/a.txt", "train.py"]
+
+
+@pytest.mark.parametrize(
+    ("source", "args", "expected"),
+    [
+        ("open('./labels.json')", [], "train.py names labels.json, which is not shipped"),
+        ("", ["--labels=labels.json"], "`args` names labels.json, which is not shipped"),
+        ("sys.path.insert(0, 'lib')", [], "uses sys.path, so it may need lib/net.py"),
+        ("importlib.import_module(name)", [], "uses import_module, so it may need lib/net.py"),
+        ("from cache import rows", [], "it imports cache/rows.py, which Git ignores"),
+    ],
+)
+def test_what_a_program_needs_and_does_not_get_is_named(repo, source, args, expected):
+    for path in ("labels.json", "lib/net.py", "cache/rows.py"):
+        repo.write(f"apps/train/{path}", "")
+    repo.write(".gitignore", "cache/")
+    repo.write("apps/train/train.py", source)
+    repo.put(volume(), job(args=args, volumes={"/data": "data"}))
+    [warning] = repo.problems()
+    assert expected in warning.message

@@ -3,7 +3,7 @@
 import os
 
 from mlyard.cluster.api import Api
-from mlyard.infra import engine
+from mlyard.infra import engine, former_ids
 from mlyard.repo import Repository, ResolvedStack, Stack
 from mlyard.sandbox import lifecycle, preflight
 from mlyard.sandbox.layout import Sandbox
@@ -48,7 +48,15 @@ def ready_to_deploy(name: str, *, set_egress: bool = False) -> tuple[Api, Resolv
         tool.install()
     if on_sandbox:
         lifecycle.start(Sandbox.of(stack.root), stack.pools.values(), stack.settings.cluster if set_egress else None)
-    return connect(stack), engine.as_deployed(stack)
+    return as_on_its_cluster(stack)
+
+
+def as_on_its_cluster(stack: ResolvedStack) -> tuple[Api, ResolvedStack]:
+    """Connect, and return the stack with the image references and run IDs that it has on its cluster."""
+    api = connect(stack)
+    if stack.settings.cluster.sandbox and any(each.code for each in stack.specs.values()):
+        lifecycle.add_busybox(Sandbox.of(stack.root))
+    return api, former_ids.kept(api, engine.as_deployed(stack))
 
 
 def engine_of(stack: Stack) -> engine.Engine:

@@ -38,20 +38,33 @@ def new(
     source: Annotated[
         str | None, typer.Option("--from", metavar="APP", help="In place of KIND: an app to copy.")
     ] = None,
+    code: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="A project that exists already, for the job to run.")
+    ] = None,
 ) -> None:
     """Write a spec that works as it is, to edit from there."""
-    from mlyard.repo import Repository, scaffold
+    from mlyard.repo import Repository, existing_projects, scaffold
     from mlyard.repo import catalog as apps
 
     if len(words) != (1 if source else 2):
         raise typer.BadParameter("write `mlyard new KIND NAME`, or `mlyard new NAME --from APP`")
-    repository = Repository.current()
+    if source and code:
+        raise typer.BadParameter("give either --from or --code")
+    repository, guesses = Repository.current(), list[str]()
     try:
-        written = apps.new_from(repository, source, *words) if source else scaffold.new(repository, *words)
+        if code:
+            file, guesses = existing_projects.new(repository, words[0], words[1], code)
+            written = [file]
+        elif source:
+            written = apps.new_from(repository, source, *words)
+        else:
+            written = scaffold.new(repository, *words)
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
     for path in written:
         print(f"wrote {path}", file=sys.stderr)
+    for guess in guesses:
+        print(guess, file=sys.stderr)
 
 
 def catalog(
@@ -133,6 +146,9 @@ def render(
     names: Annotated[list[str] | None, typer.Argument(help="Only these specs.")] = None,
     stack: StackOption = "local",
     output: Annotated[str, typer.Option("--format", help="yaml or json.")] = "yaml",
+    files: Annotated[
+        bool, typer.Option("--files", help="List what one spec's working directory starts with instead.")
+    ] = False,
 ) -> None:
     """Print the stack's Kubernetes objects. Secrets are printed without their values."""
     from mlyard import render as renderer
@@ -142,10 +158,15 @@ def render(
 
     if output not in ("yaml", "text", "json"):
         raise typer.BadParameter("must be yaml or json", param_hint="--format")
+    if files and len(names or ()) != 1:
+        raise typer.BadParameter("needs the name of one spec", param_hint="--files")
     resolved = Repository.current().resolve(stack)
     for name in names or ():
         if name not in resolved.specs:
             raise MlyardError(f"Stack {stack} has no spec named {name!r}; {problems.suggestion(name, resolved.specs)}")
+    if files and names:
+        _print_files(resolved.specs[names[0]].shipped_sizes(), as_json=output == "json")
+        return
     objects = (
         [obj for name in names for obj in renderer.spec_objects(resolved, name)]
         if names
@@ -155,6 +176,16 @@ def render(
         print_json(objects)
     else:
         sys.stdout.write(text.as_yaml(objects))
+
+
+def _print_files(sizes: dict[str, int], *, as_json: bool) -> None:
+    from mlyard.impact.formats import printable
+
+    if as_json:
+        print_json({"files": [{"path": path, "size": size} for path, size in sizes.items()]})
+    else:
+        print("\n".join(f"{size:>13,}  {printable(path)}" for path, size in sizes.items()))
+        print(f"{len(sizes):,} files, {sum(sizes.values()):,} bytes", file=sys.stderr)
 
 
 def import_file(

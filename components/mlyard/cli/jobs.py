@@ -3,6 +3,7 @@
 import enum
 import json
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -49,6 +50,9 @@ def submit(
     save: Annotated[bool, typer.Option("--save", help="Write it as a spec under apps/, and start nothing.")] = False,
     stack: StackOption = "local",
     output: FormatOption = Format.TEXT,
+    code: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Ship this whole folder as the working directory.")
+    ] = None,
 ) -> None:
     """Start a run that is not in Git, and follow its log. Ctrl-C leaves it running, and no `up` removes it."""
     from mlyard.render.metadata import present
@@ -68,7 +72,7 @@ def submit(
     if framework in (Framework.PYTORCH, Framework.NONE):
         fields |= present(kind="Job", framework="pytorch" if framework is Framework.PYTORCH else None)
     repository = Repository.current()
-    entry = submitted.entry_for(repository, stack, target, like, fields)
+    entry = submitted.entry_for(repository, stack, target, like, fields, code)
     entry = entry if save else submitted.with_own_name(entry)
     resolved = submitted.resolve(repository, stack, entry)
     for warning in resolved.warnings:
@@ -81,11 +85,12 @@ def submit(
     from mlyard import render
     from mlyard.cli import connection
     from mlyard.cluster import runs
-    from mlyard.infra import commits, engine
+    from mlyard.infra import code_images, commits
     from mlyard.spec import resources
 
-    api = connection.connect(resolved)
-    objects = render.spec_objects(engine.as_deployed(resolved), entry.name)
+    api, resolved = connection.as_on_its_cluster(resolved)
+    code_images.push_missing(api, resolved, entry.name)
+    objects = render.spec_objects(resolved, entry.name)
     runs.submit(api, objects, commits.describe(resolved)[resources.COMMIT])
     if detach:
         facts = {"name": entry.name, "runId": resolved.specs[entry.name].run_id}

@@ -3,6 +3,8 @@
 import collections
 import difflib
 import hashlib
+import json
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from mlyard.impact import effects, outlines
@@ -10,10 +12,15 @@ from mlyard.impact.outlines import Outline, Side
 from mlyard.impact.report import PLATFORM, Change, Demand, Effect, Pool, StackReport
 from mlyard.render import text
 from mlyard.repo import Stack
+from mlyard.repo.content import gaps
 from mlyard.spec import resources
 from mlyard.spec.resources import Key, Object
 
 _Objects = dict[Key, Object]
+_DOCUMENT = re.compile(
+    r"(?P<folder>docs?)/.*|.*(?P<ending>\.(?:md|rst|adoc))|(?:.*/)?(?P<name>(?:README|LICEN[CS]E|CHANGELOG)(?:\.txt)?)",
+    re.IGNORECASE | re.DOTALL,
+)
 _MOVES = {
     "mlyard:cluster.context": "its context changes; if that is another cluster, up refuses",
     "mlyard:cluster.sandbox": "it moves onto or off the sandbox, and what it has deployed stays behind",
@@ -63,7 +70,9 @@ def _change(kind: str, name: str, old: _Objects, new: _Objects, before: Side, af
         name=name,
         effect=min((each.effect for each in outcomes), key=lambda each: each.rank) if old else Effect.STARTS,
         causes=_causes(kind, name, before, after),
-        notes=[each.note for each in outcomes if each.note] + _crowding(name, before, after),
+        notes=[each.note for each in outcomes if each.note]
+        + _crowding(name, before, after)
+        + _documents(name, before, after),
         diff="".join(_diff(*pair) for pair in pairs),
     )
 
@@ -76,6 +85,19 @@ def _crowding(pool: str, before: Side, after: Side) -> list[str]:
     asks = {name: each["asks"][pool] for name, each in after.specs.items() if each["asks"].get(pool)}
     listed = ", ".join(f"{name} ({count})" for name, count in asks.items())
     return [f"its {has} GPUs no longer fit these at once, so jobs will queue: {listed}"] * (sum(asks.values()) > has)
+
+
+def _documents(name: str, before: Side, after: Side) -> list[str]:
+    """Suggest `exclude` where nothing but documents has changed in a spec's code."""
+    if name not in before.specs or name not in after.specs:
+        return []
+    changed = outlines.changed_code(before.specs[name], after.specs[name])
+    matches = [_DOCUMENT.fullmatch(file) for file in changed]
+    if not changed or not all(matches):
+        return []
+    patterns = {each["folder"] or each["name"] or f"*{each['ending']}" for each in matches if each}
+    listed = json.dumps(sorted(map(gaps.shown, patterns)), ensure_ascii=False)
+    return [f"only documents changed in its code; to leave them out, add `exclude: {listed}` to its `code`"]
 
 
 def _causes(kind: str, name: str, before: Side, after: Side) -> list[str]:

@@ -5,14 +5,18 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from mlyard import render, spec
 from mlyard.render import images
 from mlyard.repo import ResolvedSpec, ResolvedStack, experiments, git
+from mlyard.repo.content import gaps
 from mlyard.spec.resources import Object
 
 _LONGEST_VALUE = 200
+_MOST_FILES_NAMED = 20
+# Each update writes the whole state many times, so a large project is kept there as one hash.
+_MOST_FILES_STORED = 300
 # The others reach specs through the specs' own fields, or reach no object at all.
 _SETTINGS_OF_OBJECTS = {"cluster", "registry", "images", "service_accounts", "expose"}
 
@@ -34,6 +38,14 @@ class Outline(TypedDict):
     """Of one of a pool's GPUs for an hour, or of its share of one."""
     builds: list[str]
     copies: list[str]
+    code: NotRequired[dict[str, "CodeOutline"]]
+    """Each code bundle, by the path of the first part that has it."""
+
+
+class CodeOutline(TypedDict):
+    digest: str
+    files: Mapping[str, str] | None
+    """A hash of each file, or None if there were too many to store."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,9 +98,11 @@ def of_spec(stack: ResolvedStack, name: str) -> Outline:
             asks[pool.name] += role.replicas * role.resources.gpus
         digest = images.promoted_digest(resolved, role)
         inputs |= {f"promoted image of {role.name}": digest} if digest else {}
-        if isinstance(role.container.image, spec.Build):
+        image = role.container.image
+        if not isinstance(image, str):
+            source = image.build if isinstance(image, spec.Build) else image.requirements or "packages"
             # Arguments are fields. Without them, an edit of one is not also told as an edit of the folder.
-            inputs[f"image of {role.container.image.build}"] = resolved.builds[role.path].files_digest
+            inputs[f"image of {source}"] = resolved.builds[role.path].files_digest
             (copies if digest else builds).append(_name(images.of_role(stack, resolved, role)))
     if isinstance(model, spec.ServingExperiment) and (server := experiments.server_of(stack, resolved)):
         uses |= {server[0].spec.name} - {name}
@@ -97,7 +111,7 @@ def of_spec(stack: ResolvedStack, name: str) -> Outline:
                 asks[pool.name] = max(asks[pool.name], model.parallel * role.resources.gpus)
     fields |= {"pin": git.short(resolved.pin.commit)} if resolved.pin else {}
     offers, price = _supply(stack, resolved)
-    return Outline(
+    outline = Outline(
         kind=model.kind,
         fields=fields,
         parts=[".".join(role.path) for role in model.roles],
@@ -109,6 +123,49 @@ def of_spec(stack: ResolvedStack, name: str) -> Outline:
         builds=builds,
         copies=copies,
     )
+    if resolved.code:
+        outline["code"] = {
+            ".".join(path): CodeOutline(digest=bundle.digest, files=bundle.hashes)
+            for path, bundle in resolved.code.items()
+        }
+    return outline
+
+
+def to_store(outline: Outline) -> Outline:
+    """Return the outline as Pulumi's state keeps it."""
+    if "code" not in outline:
+        return outline
+    code = {
+        part: each if len(each["files"] or ()) <= _MOST_FILES_STORED else CodeOutline(digest=each["digest"], files=None)
+        for part, each in outline["code"].items()
+    }
+    return outline | {"code": code}
+
+
+def changed_code(old: Outline, new: Outline) -> dict[str, str]:
+    """Return each file of the code that differs, with how. Where the files are not known, it is just `code`."""
+    changed = {}
+    for part in old.get("code", {}).keys() & new.get("code", {}).keys():
+        before, after = old["code"][part], new["code"][part]
+        if before["digest"] == after["digest"]:
+            continue
+        if before["files"] is None or after["files"] is None:
+            changed["code"] = "changed"
+        else:
+            changed |= _differences(before["files"], after["files"])
+    return dict(sorted(changed.items()))
+
+
+def _differences(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
+    differences = {}
+    for name in {**new, **old}:
+        if name not in old:
+            differences[name] = "added"
+        elif name not in new:
+            differences[name] = "removed"
+        elif old[name] != new[name]:
+            differences[name] = "changed"
+    return differences
 
 
 def edits(old: Outline, new: Outline) -> list[str]:
@@ -120,10 +177,11 @@ def edits(old: Outline, new: Outline) -> list[str]:
         before, after = old["fields"].get(path), new["fields"].get(path)
         if before != after and not path.startswith(tuple(f"{part}." for part in parts)):
             found.append(f"{path} {'(none)' if before is None else before} → {'(none)' if after is None else after}")
-    for name in new["inputs"] | old["inputs"]:
-        before, after = old["inputs"].get(name), new["inputs"].get(name)
-        if before != after:
-            found.append(f"{name} {'added' if before is None else 'removed' if after is None else 'changed'}")
+    found += [f"{name} {how}" for name, how in _differences(old["inputs"], new["inputs"]).items()]
+    files = [f"{gaps.shown(name)} {how}" for name, how in changed_code(old, new).items()]
+    found += files[:_MOST_FILES_NAMED]
+    if len(files) > _MOST_FILES_NAMED:
+        found.append(f"{len(files) - _MOST_FILES_NAMED} more files of the code")
     return found
 
 

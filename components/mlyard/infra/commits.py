@@ -10,6 +10,7 @@ from pathlib import Path
 from mlyard.cluster.api import Api
 from mlyard.errors import RefusedError
 from mlyard.repo import Repository, ResolvedStack, Stack, documents, git, spec_files
+from mlyard.repo.content import gaps
 from mlyard.spec import resources
 from mlyard.spec.settings import LOCAL_STACK
 
@@ -73,8 +74,10 @@ def _uncommitted(history: git.History, stack: ResolvedStack) -> list[str]:
     """Return edits, and those new files that the stack reads: a CI job leaves others beside them."""
     repository = Repository(stack.root)
     stack_files = set(map(repository.stack_path, repository.stack_names))
-    read = {file for each in stack.specs.values() for build in each.builds.values() for file in build.files.values()}
-    read |= {repository.stack_path(stack.name)}
+    contexts = [context for each in stack.specs.values() for context in each.builds.values()]
+    bundles = {bundle.digest: bundle for each in stack.specs.values() for bundle in each.code.values()}.values()
+    sources = [*(context.sources for context in contexts), *(bundle.files.values() for bundle in bundles)]
+    read = {file.path for files in sources for file in files if file.blob is None} | {repository.stack_path(stack.name)}
     tops = [stack.root / top for top in spec_files.SPEC_FOLDERS]
     new = [
         file
@@ -83,7 +86,11 @@ def _uncommitted(history: git.History, stack: ResolvedStack) -> list[str]:
     ]
     # Pulumi adds its salt to a stack file during the very `up` that checks it.
     edited = [file for file in history.edited() if file not in stack_files or _has_new_config(history, file)]
-    return sorted(file.relative_to(stack.root).as_posix() for file in [*edited, *new])
+    elsewhere = [file for file in read if not file.is_relative_to(stack.root)]
+    for folder in {each.folder for each in contexts if each.folder} | {each.folder for each in bundles}:
+        if not folder.is_relative_to(stack.root) and folder.is_relative_to(repository.tree.top):
+            elsewhere += [file for file in git.History(folder).edited() if not file.is_relative_to(stack.root)]
+    return sorted({gaps.shown(os.path.relpath(file, stack.root)) for file in [*edited, *new, *elsewhere]})
 
 
 def _has_new_config(history: git.History, file: Path) -> bool:

@@ -50,11 +50,12 @@ class _SpecComponent(Component, Generic[S]):
                 digest, pin = images.promoted_digest(resolved, role), resolved.pin
                 promoted = Promoted(digest, pin.promoted_from) if digest and pin and pin.promoted_from else None
                 after.append(site.image(context, promoted).ready)
+        after += [site.code(bundle).ready for bundle in resolved.code.values()]
 
         objects = render.spec_objects(stack, name)
         self._declare(site.target, objects, after, self._secrets())
         servers = rollouts.workloads(objects) if self._is_awaited() else []
-        outline = self._once_applied(name, outlines.of_spec(stack, name))
+        outline = self._once_applied(name, outlines.to_store(outlines.of_spec(stack, name)))
         self._finish(functools.partial(self._wait, servers), **self._set_outputs(), **outline)
 
     async def _wait(self, servers: list[rollouts.Workload]) -> None:

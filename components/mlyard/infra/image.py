@@ -1,4 +1,4 @@
-"""An image, tagged by the hash of what it is built from, and the three ways to get it into the registry."""
+"""Get images into the stack's registry. Each is tagged by the hash of what it is made from."""
 
 import asyncio
 import functools
@@ -13,12 +13,13 @@ import pulumi
 
 from mlyard.cluster import registries
 from mlyard.errors import MlyardError
-from mlyard.infra import engine, staging
+from mlyard.infra import code_images, engine, staging
 from mlyard.infra.component import Component
 from mlyard.infra.registry import Registry
 from mlyard.render import images
 from mlyard.repo import Repository, Stack
 from mlyard.repo.builds import DOCKERFILE, BuildContext
+from mlyard.repo.content.bundles import Bundle
 from mlyard.tools import catalog, crane, process
 
 _HEARTBEAT_SECONDS = 30
@@ -32,9 +33,60 @@ class Promoted(NamedTuple):
     """The stack whose registry has it."""
 
 
-class Image(Component):
+class _InTheRegistry(Component):
     reference: str
     """What pods pull. It is known without building."""
+
+    def __init__(self, kind: str, reference: str, registry: Registry, opts: pulumi.ResourceOptions | None) -> None:
+        self.reference, self._registry = reference, registry
+        self._name_and_tag = reference.rpartition("/")[2]
+        super().__init__(kind, self._name_and_tag, opts)
+
+    async def _if_missing(self, doing: str, done: str, work: Callable[[], None]) -> None:
+        if await asyncio.to_thread(self._is_pushed):
+            return
+        started = time.monotonic()
+        if announcement := self._announcement():
+            pulumi.log.info(announcement, self)
+        pulumi.log.info(f"{doing} {self._name_and_tag}", self, ephemeral=True)
+        task = asyncio.create_task(asyncio.to_thread(work))
+        while not (await asyncio.wait([task], timeout=_HEARTBEAT_SECONDS))[0]:
+            pulumi.log.info(f"still {doing}, {time.monotonic() - started:.0f} s", self, ephemeral=True)
+        try:
+            task.result()
+        except MlyardError as error:
+            raise MlyardError(f"Image {self._name_and_tag} cannot be {done}: {error}") from None
+        pulumi.log.info(f"{done} and pushed in {time.monotonic() - started:.0f} s", self)
+
+    def _announcement(self) -> str | None:
+        return None
+
+    def _is_pushed(self) -> bool:
+        with self._registry.reached() as (address, login):
+            return crane.exists(f"{address}/{self._name_and_tag}", login)
+
+
+class Code(_InTheRegistry):
+    """Stores a project's code. Any `builder` will do, since nothing is built."""
+
+    def __init__(
+        self, stack: Stack, bundle: Bundle, registry: Registry, opts: pulumi.ResourceOptions | None = None
+    ) -> None:
+        super().__init__("Code", images.of_code(stack, bundle), registry, opts)
+        self._stack, self._bundle = stack, bundle
+        work = functools.partial(self._if_missing, "packing", "packed", self._push)
+        self._finish(work, registry.ready, reference=self.reference)
+
+    def _push(self) -> None:
+        with self._registry.reached() as way:
+            code_images.push(self._stack, self._bundle, way)
+
+    def _announcement(self) -> str | None:
+        return code_images.described(self._bundle)
+
+
+class Image(_InTheRegistry):
+    """Builds an image, or copies a promoted one."""
 
     def __init__(
         self,
@@ -46,10 +98,9 @@ class Image(Component):
         promoted: Promoted | None = None,
     ) -> None:
         """A `promoted` image is never built: it is copied, if the registry lacks it."""
-        self.reference = images.promoted(stack, context, promoted.digest) if promoted else images.built(stack, context)
-        self._stack, self._context, self._registry = stack, context, registry
-        self._name_and_tag = self.reference.rpartition("/")[2]
-        super().__init__("Image", self._name_and_tag, opts)
+        reference = images.promoted(stack, context, promoted.digest) if promoted else images.built(stack, context)
+        super().__init__("Image", reference, registry, opts)
+        self._stack, self._context = stack, context
         work = None
         if promoted:
             work = functools.partial(self._if_missing, "copying", "copied", functools.partial(self._copy, promoted))
@@ -78,30 +129,13 @@ class Image(Component):
                 context=path,
                 dockerfile=f"{path}/{DOCKERFILE}",
                 args=dict(self._context.args),
+                target=self._context.target,
                 platform=settings.platform,
                 network=settings.network,
             ),
             registry=credentials,
             opts=pulumi.ResourceOptions(parent=self, depends_on=[self._registry.ready]),
         )
-
-    async def _if_missing(self, doing: str, done: str, work: Callable[[], None]) -> None:
-        if await asyncio.to_thread(self._is_pushed):
-            return
-        started = time.monotonic()
-        pulumi.log.info(f"{doing} {self._name_and_tag}", self, ephemeral=True)
-        task = asyncio.create_task(asyncio.to_thread(work))
-        while not (await asyncio.wait([task], timeout=_HEARTBEAT_SECONDS))[0]:
-            pulumi.log.info(f"still {doing}, {time.monotonic() - started:.0f} s", self, ephemeral=True)
-        try:
-            task.result()
-        except MlyardError as error:
-            raise MlyardError(f"Image {self._name_and_tag} cannot be {done}: {error}") from None
-        pulumi.log.info(f"{done} and pushed in {time.monotonic() - started:.0f} s", self)
-
-    def _is_pushed(self) -> bool:
-        with self._registry.reached() as (address, login):
-            return crane.exists(f"{address}/{self._name_and_tag}", login)
 
     def _copy(self, promoted: Promoted) -> None:
         source = Repository(self._stack.root).stack(promoted.stack)
@@ -122,6 +156,7 @@ class Image(Component):
         tag = f"mlyard/{self._name_and_tag}"
         options = [f"--tag={tag}", f"--platform={settings.platform}"]
         options += [f"--network={settings.network}"] if settings.network else []
+        options += [f"--target={self._context.target}"] if self._context.target else []
         options += [f"--build-arg={name}={value}" for name, value in self._context.args.items()]
         options += [f"--build-arg={name}" for name in os.environ if name.lower() in _PROXY_VARIABLES]
         # /tmp may be in memory, and images are gigabytes.

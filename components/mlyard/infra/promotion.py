@@ -1,10 +1,10 @@
 """Finding the exact commit and images with which a stack runs a spec."""
 
-from mlyard import render, spec
+from mlyard import render
 from mlyard.cluster import registries, status
 from mlyard.cluster.api import Api
 from mlyard.errors import MlyardError
-from mlyard.infra import engine
+from mlyard.infra import engine, former_ids
 from mlyard.infra.change import applied
 from mlyard.render import images
 from mlyard.render.metadata import fingerprint
@@ -46,7 +46,9 @@ def _as_deployed(api: Api, repository: Repository, source: Stack, name: str) -> 
     if not repository.history.commit(commit):
         raise MlyardError(f"Stack {source.name} runs another commit: {repository.history.why_missing(commit)}")
     past = repository.at(commit)
-    stack = engine.as_deployed(past.resolve(source.name)) if past and source.name in past.stack_names else None
+    stack = None
+    if past and source.name in past.stack_names:
+        stack = former_ids.kept(api, engine.as_deployed(past.resolve(source.name)))
     if stack and name in stack.specs:
         objects = render.spec_objects(stack, name)
         live = [api.get(obj["kind"], obj["metadata"]["name"], obj["metadata"].get("namespace")) for obj in objects]
@@ -73,7 +75,7 @@ def _digest(api: Api, stack: ResolvedStack, resolved: ResolvedSpec, role: Role) 
         raise MlyardError(
             f"The pods of {resolved.spec.name} run {len(digests)} images under one tag. Restart them first."
         )
-    if digests or not isinstance(role.container.image, spec.Build):
+    if digests or role.path not in resolved.builds:
         return next(iter(digests), None)
     with registries.reached(stack, registries.live_login(api, stack)) as (address, login):
         return crane.digest(f"{address}/{reference.rpartition('/')[2]}", login)

@@ -8,9 +8,9 @@ from mlyard import render
 from mlyard.cluster.api import Api
 from mlyard.errors import MlyardError
 from mlyard.impact import outlines
-from mlyard.infra import engine, guards, mirror, recovery
+from mlyard.infra import engine, former_ids, guards, mirror, recovery
 from mlyard.infra.component import Component, Ready, Target
-from mlyard.infra.image import Image, Promoted
+from mlyard.infra.image import Code, Image, Promoted
 from mlyard.infra.platform import Platform
 from mlyard.infra.registry import Registry, encoded
 from mlyard.infra.state import State
@@ -18,6 +18,7 @@ from mlyard.infra.waiting import Waiter
 from mlyard.render import base, images
 from mlyard.repo import ResolvedStack
 from mlyard.repo.builds import BuildContext
+from mlyard.repo.content.bundles import Bundle
 from mlyard.spec import resources
 from mlyard.tools import catalog
 
@@ -43,6 +44,7 @@ class Site(Component):
         try:
             stack = engine.as_deployed(stack)
             api = api or Api(stack.context)
+            stack = former_ids.kept(api, stack)
             held = _secrets_held_by_pulumi(stack)
             state = state or State.read(stack, full_name=_full_name())
             self.change = guards.check(api, stack, render.objects(stack), state)
@@ -58,6 +60,7 @@ class Site(Component):
         super().__init__("Site", "site", opts)
         self.namespace, self.components = stack.namespace, {}
         self._images: dict[str, Image] = {}
+        self._code: dict[str, Code] = {}
         self._below = pulumi.ResourceOptions(parent=self)
         self.target: Target = Target(stack, api, Waiter(api), self._connect(stack))
         data = {name: {stack.settings.secrets[name].key: encoded(value)} for name, value in held.items()}
@@ -82,6 +85,12 @@ class Site(Component):
         if reference not in self._images:
             self._images[reference] = Image(stack, context, self.registry, self._below, promoted=promoted)
         return self._images[reference]
+
+    def code(self, bundle: Bundle) -> Code:
+        """Return a bundle's place in the registry. Specs that ship the same files share it."""
+        if bundle.digest not in self._code:
+            self._code[bundle.digest] = Code(self.target.stack, bundle, self.registry, self._below)
+        return self._code[bundle.digest]
 
     def controller_image(self) -> list[Ready]:
         """Return what must be ready before a pod can pull the controller's image."""

@@ -4,7 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
-from mlyard.repo import builds, documents
+from mlyard.repo import builds
 from mlyard.spec import images
 from mlyard.spec.settings import Images
 from mlyard.tools import cache
@@ -25,9 +25,11 @@ def stage(context: builds.BuildContext, settings: Images, folder: Path) -> None:
             copy.chmod(0o755 if builds.is_executable(source) else 0o644)
         for parent in Path(name).parents:
             (folder / parent).chmod(0o755)
-    dockerfile = folder / builds.DOCKERFILE
-    text = documents.decode(dockerfile.read_bytes(), "replace")
-    dockerfile.write_text(with_replacements(text, dict(context.args), settings), encoding="utf-8")
+    dockerfile = with_replacements(context.dockerfile, dict(context.args), settings)
+    for name, text in {**context.texts, builds.DOCKERFILE: dockerfile}.items():
+        (folder / name).write_text(text, encoding="utf-8")
+        if name in context.texts:
+            (folder / name).chmod(0o644)
 
 
 def with_replacements(dockerfile: str, args: dict[str, str], settings: Images) -> str:

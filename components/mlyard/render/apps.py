@@ -72,7 +72,7 @@ def _instance(stack: ResolvedStack, resolved: ResolvedSpec, role: Role, index: i
         pod |= {} if _decides(app, role, index) else {"restartPolicy": "OnFailure"}
     else:
         env.append(pods.variable(resources.EXECUTION, resources.execution(fingerprint({"app": app.name}))))
-    as_a_server = servers.as_a_server(stack, resolved, service, labels)
+    as_a_server = servers.as_a_server(stack, resolved, role, labels)
     return pods.template(stack, resolved, role, of_a_run, as_a_server, {"spec": pod})
 
 

@@ -5,7 +5,7 @@ import json
 
 from mlyard import spec
 from mlyard.render import jobs, pods, servers
-from mlyard.render.metadata import Owner, present, protection
+from mlyard.render.metadata import Owner, present
 from mlyard.repo import ResolvedSpec, ResolvedStack, experiments
 from mlyard.spec import images, parameters, resources, values
 from mlyard.spec.experiments import LATENCIES, Range
@@ -45,7 +45,7 @@ def objects(stack: ResolvedStack, resolved: ResolvedSpec) -> list[Object]:
     )
     files = {name: base64.b64encode(content).decode() for name, content in _files(resolved, experiment).items()}
     body = jobs.of_all_work(stack, resolved) | {"experiment": plan, "files": files}
-    annotations = protection(experiment.protect)
+    annotations = jobs.annotations_of(resolved)
     return [owner.make(resources.API_VERSION, "Submission", experiment.name, annotations=annotations, spec=body)]
 
 
@@ -65,12 +65,11 @@ def _pod(stack: ResolvedStack, resolved: ResolvedSpec, home: ResolvedSpec, role:
         resources.RUN_ID: str(resolved.run_id),
         "sidecar.istio.io/inject": "false",
     }
-    assert isinstance(role.container, spec.Service)
     pod = {
         # The first crash is the trial's result.
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": 1,
-        "containers": [servers.main_container(role.container)],
+        "containers": [servers.main_container(home, role)],
     }
     additions = {"metadata": {"labels": labels, "annotations": pods.NOT_TO_BE_MOVED}, "spec": pod}
     return pods.template(stack, home, role, additions, more)

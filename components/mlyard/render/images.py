@@ -4,12 +4,15 @@ import functools
 from pathlib import Path
 
 from mlyard.repo import ResolvedSpec, ResolvedStack, Stack
-from mlyard.repo.builds import DOCKERFILE, BuildContext
+from mlyard.repo.builds import DOCKERFILE, BuildContext, digest_of
+from mlyard.repo.content.bundles import Bundle
 from mlyard.spec import ServingExperiment, Volume, images
 from mlyard.spec.kinds import Role
 from mlyard.spec.resources import Object
 
 PULL_SECRET = "mlyard-pull"
+# One repository holds all code, since some registries want each one created first.
+CODE_REPOSITORY = "mlyard-code"
 
 _PACKAGE = Path(__file__).parent.parent
 # Only what the controller and the simulated device plugin import, so that other edits rebuild nothing.
@@ -32,6 +35,14 @@ _CONTROLLER_SOURCES = (
 
 def built(stack: Stack, context: BuildContext) -> str:
     return f"{stack.settings.registry.address}/{context.name}:{context.tag(stack.settings.images.platform)}"
+
+
+def code_name(stack: Stack, bundle: Bundle) -> str:
+    return f"{CODE_REPOSITORY}:{digest_of([bundle.digest, stack.settings.images.platform])[:16]}"
+
+
+def of_code(stack: Stack, bundle: Bundle) -> str:
+    return f"{stack.settings.registry.address}/{code_name(stack, bundle)}"
 
 
 def promoted(stack: Stack, context: BuildContext, digest: str) -> str:
@@ -103,6 +114,8 @@ def to_mirror(stack: ResolvedStack) -> dict[str, str]:
     has_mounts = any(role.container.volumes for each in stack.specs.values() for role in each.spec.roles)
     if has_mounts or any(isinstance(each.spec, Volume) for each in stack.specs.values()):
         public.append(images.PYTHON)
+    if any(each.code for each in stack.specs.values()):
+        public.append(images.BUSYBOX)
     if not settings.registry.url:
         public.append(images.REGISTRY)
     if settings.cluster.platform:

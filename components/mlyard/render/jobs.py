@@ -1,6 +1,7 @@
 """A job is an inert Submission. The controller makes a Run and a JobSet from it, once for each run ID."""
 
 import base64
+import dataclasses
 import functools
 import importlib.resources
 from collections.abc import Sequence
@@ -66,10 +67,15 @@ def submission(
         **more,
     )
     body["files"] = shipped.encoded
-    annotations = protection(job.protect)
     return Owner(stack, resolved).make(
-        resources.API_VERSION, "Submission", job.name, annotations=annotations, spec=body
+        resources.API_VERSION, "Submission", job.name, annotations=annotations_of(resolved), spec=body
     )
+
+
+def annotations_of(resolved: ResolvedSpec) -> dict[str, str]:
+    assert isinstance(resolved.spec, spec.Work)
+    annotations = protection(resolved.spec.protect)
+    return annotations | {resources.STANDS_FOR: resolved.stands_for} if resolved.stands_for else annotations
 
 
 def of_all_work(stack: ResolvedStack, resolved: ResolvedSpec) -> Object:
@@ -143,4 +149,6 @@ def _tensorboard(stack: ResolvedStack, resolved: ResolvedSpec, job: spec.Run) ->
         volumes={home: job.mounts[home].model_copy(update={"read_only": True})},
         pod_patch={"spec": {"terminationGracePeriodSeconds": 1}},
     )
+    # Without the job's code, an edit of that does not restart it.
+    resolved = dataclasses.replace(resolved, code={})
     return servers.objects(stack, resolved, "tensorboard", Role(workers.path, service, service, 1))

@@ -6,7 +6,7 @@ import re
 from typing import Any, NamedTuple
 
 from mlyard import spec
-from mlyard.render import images
+from mlyard.render import code, images
 from mlyard.render.metadata import present
 from mlyard.repo import ResolvedSpec, ResolvedStack, Stack
 from mlyard.spec import resources
@@ -65,8 +65,14 @@ def template(stack: ResolvedStack, resolved: ResolvedSpec, role: Role, *addition
         # A Service named `model` would otherwise set MODEL_PORT=tcp://... in every pod of the namespace.
         enableServiceLinks=False,
     )
-    whole = functools.reduce(patched, additions, {"spec": pod})
-    return functools.reduce(patched, (_expanded(container, whole), container.pod_patch), whole)
+    whole = code.added_to(stack, resolved, role, functools.reduce(patched, additions, {"spec": pod}))
+    final: Object = functools.reduce(patched, (_expanded(container, whole), container.pod_patch), whole)
+    if role.path in resolved.code and "initContainers" not in final["spec"]:
+        # An image with no shell needs a patch that drops `prepare`, and it still needs its code.
+        final["spec"]["initContainers"] = [
+            each for each in whole["spec"]["initContainers"] if each["name"] != "prepare"
+        ]
+    return final
 
 
 def _expanded(container: spec.Container, template: Object) -> Object:

@@ -1,7 +1,7 @@
 """A service that keeps running is a Deployment."""
 
 from mlyard import spec
-from mlyard.render import endpoints, pods
+from mlyard.render import code, endpoints, pods
 from mlyard.render.metadata import Owner, present, secret_versions
 from mlyard.repo import ResolvedSpec, ResolvedStack
 from mlyard.spec import resources
@@ -17,7 +17,7 @@ def objects(stack: ResolvedStack, resolved: ResolvedSpec, part: str, role: Role)
     body = present(
         replicas=service.replicas,
         strategy={"type": "RollingUpdate", "rollingUpdate": _rolling_update(stack, service)},
-        template=pods.template(stack, resolved, role, as_a_server(stack, resolved, service, selector)),
+        template=pods.template(stack, resolved, role, as_a_server(stack, resolved, role, selector)),
     )
     return [deployment(stack, resolved, role, part, selector, body), *endpoints.objects(stack, resolved, part, service)]
 
@@ -27,13 +27,14 @@ def service_of(role: Role) -> spec.Service:
     return role.container
 
 
-def as_a_server(stack: ResolvedStack, resolved: ResolvedSpec, service: spec.Service, labels: dict[str, str]) -> Object:
+def as_a_server(stack: ResolvedStack, resolved: ResolvedSpec, role: Role, labels: dict[str, str]) -> Object:
+    service = service_of(role)
     versions = (
         {} if resolved.spec.ends and isinstance(resolved.spec, spec.App) else secret_versions(stack, service.secrets)
     )
     source = {"secretKeyRef": {"name": resources.token_name(resolved.spec.name), "key": "token"}}
     tokens = sorted({each.token for each in service.endpoints.values() if each.token})
-    main = main_container(service) | present(env=[{"name": name, "valueFrom": source} for name in tokens])
+    main = main_container(resolved, role) | present(env=[{"name": name, "valueFrom": source} for name in tokens])
     metadata = present(labels=Owner(stack, resolved).labels | labels, annotations=versions)
     return {"metadata": metadata, "spec": {"containers": [main]}}
 
@@ -51,18 +52,29 @@ def deployment(
     return Owner(stack, resolved).make("apps/v1", "Deployment", name, labels=selector | marks, spec=body)
 
 
-def main_container(service: spec.Service) -> Object:
+def main_container(resolved: ResolvedSpec, role: Role) -> Object:
+    service = service_of(role)
     ports = [
         present(name=port, containerPort=number, protocol=endpoints.protocol(service, port))
         for port, number in service.ports.items()
     ]
     return present(
         name=resources.MAIN_CONTAINER,
-        command=[pods.argument(each) for each in service.command],
+        command=[pods.argument(each) for each in _command(resolved, role)],
         workingDir=service.work_dir,
         ports=ports,
         readinessProbe=_probe(service),
     )
+
+
+def _command(resolved: ResolvedSpec, role: Role) -> list[str]:
+    service = service_of(role)
+    if service.module:
+        return ["python3", "-u", "-m", service.module]
+    if not service.program:
+        return list(service.command)
+    entry = f"{code.WORK}/{code.entry(resolved, role, service.program)}"
+    return ["python3", "-u", entry] if entry.endswith(".py") else [entry]
 
 
 def _probe(service: spec.Service) -> Object | None:

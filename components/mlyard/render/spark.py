@@ -4,15 +4,16 @@ import json
 import posixpath
 
 from mlyard import spec
-from mlyard.render import images, jobs, pods, tasks
+from mlyard.render import code, images, jobs, pods, tasks
 from mlyard.render.metadata import Owner, present
-from mlyard.repo import ResolvedSpec, ResolvedStack, programs
+from mlyard.repo import ResolvedSpec, ResolvedStack
 from mlyard.spec import resources, spark, spark_conf
 from mlyard.spec.kinds import Role
 from mlyard.spec.resources import Object
 
 _SCRIPT = f"{tasks.FILES}/spark.sh"
-_WORK = "/mlyard/work"
+_WORK = code.WORK
+_MODULE_RUNNER = "mlyard_module.py"
 _RBAC = "rbac.authorization.k8s.io"
 _UI = {resources.ENDPOINTS: json.dumps({"ui": {"title": "Spark UI", "default": True}})}
 _DEFAULTS = {
@@ -32,7 +33,12 @@ _FOR_BARRIERS = {
 def objects(stack: ResolvedStack, resolved: ResolvedSpec) -> list[Object]:
     job, owner = resolved.spec, Owner(stack, resolved)
     assert isinstance(job, spec.SparkJob)
-    shipped = jobs.Shipped.of(resolved, "spark.sh", *["mlyard_spark.py", "mlyard_daemon.py"] * bool(job.program))
+    runtime = ["spark.sh"]
+    if job.is_python:
+        runtime += ["mlyard_spark.py", "mlyard_daemon.py"]
+    if job.module:
+        runtime.append(_MODULE_RUNNER)
+    shipped = jobs.Shipped.of(resolved, *runtime)
     executor, driver = (each for _, each in templates(stack, resolved, shipped.keys))
     fewest, most = job.executors.replicas, job.executors.max_replicas
     counts = present(least=fewest, most=most, queued=most)
@@ -85,6 +91,8 @@ def _pod(stack: ResolvedStack, resolved: ResolvedSpec, role: Role, file_keys: di
         "MLYARD_WORKERS": str(job.barrier or job.executors.replicas * job.slots),
         "MLYARD_MODULES": f"{posixpath.join(_WORK, modules).rstrip('/')}:{tasks.FILES}",
     }
+    if job.module:
+        variables["MLYARD_MODULE"] = job.module
     main = {
         "name": resources.MAIN_CONTAINER,
         "workingDir": _WORK,
@@ -102,7 +110,7 @@ def _conf(stack: ResolvedStack, job: spec.SparkJob, image: str, *, on_gpus: bool
     conf = {"spark.app.name": job.name} | _DEFAULTS | _FOR_BARRIERS | ({} if _makes_claims(job) else _NO_CLAIMS)
     # Ended executors stay for the sake of their logs, unless they come and go all the time.
     conf["spark.kubernetes.executor.deleteOnTermination"] = str(bool(job.executors.max_replicas)).lower()
-    if on_gpus and job.program:
+    if on_gpus and job.is_python:
         conf["spark.python.daemon.module"] = "mlyard_daemon"
         # CUDA reads its variable once, so a process cannot go on to a task that has another GPU.
         conf["spark.python.worker.reuse"] = str(job.executors.gpus <= max(job.executors.gpus_per_task, 1)).lower()
@@ -113,22 +121,26 @@ def _conf(stack: ResolvedStack, job: spec.SparkJob, image: str, *, on_gpus: bool
     else:
         conf = {key: value for key, value in conf.items() if ".resource.gpu." not in key}
     # Without its type, Spark in client mode would leave `pyspark.memory` out of the pod's.
-    conf["spark.kubernetes.resource.type"] = "python" if job.program else "java"
+    conf["spark.kubernetes.resource.type"] = "python" if job.is_python else "java"
     return conf | {"spark.kubernetes.namespace": stack.namespace, "spark.kubernetes.container.image": image}
 
 
 def _application(resolved: ResolvedSpec, job: spec.SparkJob) -> list[str]:
     def listed(paths: tuple[str, ...]) -> str:
-        return ",".join(f"{tasks.FILES}/program/{each}" if spark.is_shipped(each) else each for each in paths)
+        folder = _WORK if job.code else f"{tasks.FILES}/program"
+        return ",".join(f"{folder}/{each}" if spark.is_shipped(each) else each for each in paths)
 
     options = present(**{"class": job.main_class, "jars": listed(job.jars) or None})
     options |= present(**{"py-files": listed(job.py_files) or None})
-    application = _located(resolved, job.program) if job.program else listed((str(job.jar),))
+    if job.module:
+        application = f"{tasks.FILES}/{_MODULE_RUNNER}"
+    else:
+        application = _located(resolved, job.program) if job.program else listed((str(job.jar),))
     return [*(f"--{name}={value}" for name, value in options.items()), application]
 
 
 def _located(resolved: ResolvedSpec, program: str) -> str:
-    return programs.entry(program, resolved.files) or program
+    return code.entry(resolved, resolved.spec.roles[-1], program) or program
 
 
 def _ui_port(job: spec.SparkJob) -> int:

@@ -4,9 +4,9 @@ import dataclasses
 import re
 
 from mlyard import spec
-from mlyard.render import images, pods
+from mlyard.render import code, images, pods
 from mlyard.render.metadata import Owner, present
-from mlyard.repo import ResolvedSpec, ResolvedStack, programs
+from mlyard.repo import ResolvedSpec, ResolvedStack
 from mlyard.spec import resources
 from mlyard.spec.containers import Mount
 from mlyard.spec.jobs import Group
@@ -99,7 +99,8 @@ def _template(stack: ResolvedStack, resolved: ResolvedSpec, role: Role, file_key
 
 def is_launched(resolved: ResolvedSpec, role: Role) -> bool:
     """Whether the role starts through mlyard's launcher, which needs Python."""
-    return _is_server(resolved, role) or _entry(resolved, role).endswith(".py")
+    assert isinstance(role.container, spec.Run)
+    return _is_server(resolved, role) or bool(role.container.module) or _entry(resolved, role).endswith(".py")
 
 
 def _is_server(resolved: ResolvedSpec, role: Role) -> bool:
@@ -110,7 +111,7 @@ def _is_server(resolved: ResolvedSpec, role: Role) -> bool:
 def _entry(resolved: ResolvedSpec, role: Role) -> str:
     assert isinstance(role.container, spec.Run)
     program = role.container.program or ""
-    return program if program[:1] in ("", "/") else f"./{programs.entry(program, resolved.files)}"
+    return program if program[:1] in ("", "/") else f"./{code.entry(resolved, role, program)}"
 
 
 def _command(resolved: ResolvedSpec, role: Role) -> list[str]:
@@ -120,8 +121,10 @@ def _command(resolved: ResolvedSpec, role: Role) -> list[str]:
         return launcher
     if not is_launched(resolved, role):
         return [entry] if entry else list(job.command or ())
-    one_for_each_gpu = _is_pytorch(job) and role.resources.gpus > 1
-    return [*launcher, *(["-m", "torch.distributed.run"] if one_for_each_gpu else []), entry]
+    started = ["-m", job.module] if job.module else [entry]
+    if _is_pytorch(job) and role.resources.gpus > 1:
+        return [*launcher, "-m", "torch.distributed.run", *started]
+    return [*launcher, *started]
 
 
 def _is_pytorch(job: spec.Spec) -> bool:
@@ -165,7 +168,9 @@ def _variables(resolved: ResolvedSpec, role: Role) -> list[Object]:
     }
     derived = {}
     # An Estimator refuses a cluster of one worker, so an image that runs alone is told of none, as under Kubeflow.
-    if isinstance(job, spec.TensorFlowJob) and (job.program or sum(each.replicas for each in job.roles) > 1):
+    if isinstance(job, spec.TensorFlowJob) and (
+        job.program or job.module or sum(each.replicas for each in job.roles) > 1
+    ):
         task = f'{{"type": "{TYPES[role.name]}", "index": $(MLYARD_INDEX)}}'
         derived["TF_CONFIG"] = f'{{"cluster": $({resources.CLUSTER}), "task": {task}, "environment": "cloud"}}'
     if _is_pytorch(job):

@@ -3,34 +3,53 @@
 import dataclasses
 import hashlib
 import json
-import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
-from mlyard.repo import dockerignore, documents
+from mlyard.repo import documents, git
+from mlyard.repo.content import trees
 
 DOCKERFILE = "Dockerfile"
-# These appear on one machine and not on another. Builders get only the files that were hashed.
-_NEVER_SENT = frozenset([".git", "__pycache__", ".DS_Store", ".ipynb_checkpoints"])
 
 
 @dataclasses.dataclass(frozen=True)
 class BuildContext:
     name: str
     files: Mapping[str, Path]
+    """Builders get only these files, which are the ones that were hashed."""
     args: Mapping[str, str]
     digest: str
     files_digest: str
     """The same without the arguments."""
+    target: str | None = None
+    texts: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """The files that mlyard writes, for an image that has no Dockerfile of its own."""
+    folder: Path | None = dataclasses.field(default=None, compare=False)
+    sources: tuple[trees.File, ...] = dataclasses.field(default=(), compare=False)
+    """The repository's files that it is made from."""
+    fingerprints: Mapping[str, str] = dataclasses.field(default_factory=dict, compare=False)
 
     @classmethod
-    def of(cls, name: str, files: Mapping[str, Path], args: Mapping[str, str]) -> "BuildContext":
-        content = {"files": {path: _fingerprint(file) for path, file in files.items()}, "args": dict(args)}
-        return cls(name, files, args, digest_of(content), digest_of(content["files"]))
+    def of(
+        cls, name: str, files: Mapping[str, Path], args: Mapping[str, str], target: str | None = None
+    ) -> "BuildContext":
+        fingerprints = {path: _fingerprint(file) for path, file in files.items()}
+        return cls(name, files, {}, "", digest_of(fingerprints), target, fingerprints=fingerprints).with_args(args)
+
+    def with_args(self, args: Mapping[str, str]) -> "BuildContext":
+        """Return the context for other build arguments, without reading its files again."""
+        content: dict[str, object] = {"files": self.fingerprints, "args": dict(args)}
+        if self.target:
+            content["target"] = self.target
+        return dataclasses.replace(self, args=args, digest=digest_of(content))
 
     def tag(self, platform: str) -> str:
         return digest_of([self.digest, platform])[:16]
+
+    @property
+    def dockerfile(self) -> str:
+        return self.texts.get(DOCKERFILE) or documents.decode(self.files[DOCKERFILE].read_bytes(), "replace")
 
 
 def digest_of(value: object) -> str:
@@ -42,27 +61,19 @@ def is_executable(file: Path) -> bool:
     return bool(file.stat().st_mode & 0o100)
 
 
+def as_image_name(text: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-") or "image"
+
+
 def read_context(folder: Path, args: Mapping[str, str]) -> BuildContext:
-    """Hash the folder. Its image is named after it, or after its parent if it is called `docker`."""
-    candidates = (folder / f"{DOCKERFILE}.dockerignore", folder / ".dockerignore")
-    text = next((documents.decode(file.read_bytes(), "replace") for file in candidates if file.is_file()), "")
-    files = dict(_walk(folder, "", dockerignore.Rules(text))) | {DOCKERFILE: (folder / DOCKERFILE).resolve()}
-    for file in candidates:
-        files.pop(file.name, None)
+    """Hash a folder on its own, as Git sees it."""
+    # That module makes this one's class.
+    from mlyard.repo.content import contexts
+
+    folder = folder.resolve()
+    context, _ = contexts.read(trees.tree_of(folder, git.History(folder)), contexts.Request(folder))
     name = folder.parent.name if folder.name == "docker" else folder.name
-    return BuildContext.of(re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-") or "image", files, args)
-
-
-def _walk(folder: Path, prefix: str, rules: dockerignore.Rules) -> Iterator[tuple[str, Path]]:
-    for entry in os.scandir(folder):
-        path = prefix + entry.name
-        if entry.name in _NEVER_SENT:
-            continue
-        if entry.is_dir(follow_symlinks=False):
-            if rules.have_exceptions or not rules.ignore(path):
-                yield from _walk(Path(entry), f"{path}/", rules)
-        elif (entry.is_symlink() or entry.is_file()) and not rules.ignore(path):
-            yield path, Path(entry)
+    return dataclasses.replace(context, name=as_image_name(name)).with_args(args)
 
 
 def _fingerprint(file: Path) -> str:

@@ -1,6 +1,7 @@
 """The repository's apps as a list to choose from, and starting a new one from any of them."""
 
 import dataclasses
+import re
 import shutil
 from pathlib import Path
 from typing import Any
@@ -81,7 +82,7 @@ def _renamed(repository: Repository, entry: Entry, name: str, folder: Path) -> b
     if is_as_deep and not (entry.foreign or entry.generated) and len(documents.parse(raw, entry.file, []) or ()) == 1:
         return splices.spliced(raw, entry.file, 0, ["name"], name)
     model = edits.Draft(repository).written(entry.name)
-    if entry.folder == folder.parent and (getattr(model, "program", None) or "build" in str(entry.document.data)):
+    if entry.folder == folder.parent and re.search(r"'(program|code|build|requirements)':", str(entry.document.data)):
         raise MlyardError(f"{entry.name} has files but no folder of its own. Move it into apps/{entry.name}/ first.")
     return scaffold.as_file(model.as_written() | {"name": name}, folder, repository.root)
 

@@ -77,7 +77,8 @@ def unshared_volumes_have_one_pod(stack: ResolvedStack) -> Iterator[Problem]:
 
 def runs_have_a_lasting_folder(stack: ResolvedStack) -> Iterator[Problem]:
     for resolved in stack.specs.values():
-        if isinstance(resolved.spec, spec.Run) and resolved.spec.program and not resolved.spec.home:
+        job = resolved.spec
+        if isinstance(job, spec.Run) and (job.program or job.module or job.code) and not job.home:
             message = (
                 "none is mounted for writing, so what the job writes to MLYARD_RUN_DIR goes with its pods; mount one"
             )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from mlyard import spec
-from mlyard.repo import builds, documents
+from mlyard.repo.content import dockerfiles
 from mlyard.repo.problems import Problem, Severity
 from mlyard.repo.resolved import ResolvedSpec, ResolvedStack
 from mlyard.spec import gpus
@@ -16,7 +16,6 @@ _Finding = tuple[Severity, str]
 
 _CUDA_IN_A_TAG = re.compile(r"(?:nvidia/cuda:|[:_+-]cuda[-_]?)(\d{1,2})\.(\d)|[:_+-]cu(\d{2})(\d)\b")
 _TENSORFLOW = re.compile(r"(?:^|/)tensorflow/tensorflow:(\d+\.\d+)([\w.-]*)")
-_FROM = re.compile(r"^\s*FROM\s+(?:--\S+\s+)*(\S+)", re.IGNORECASE | re.MULTILINE)
 
 
 def drivers_fit_their_cards(stack: ResolvedStack) -> Iterator[Problem]:
@@ -44,8 +43,7 @@ def workloads_fit_their_pools(stack: ResolvedStack) -> Iterator[Problem]:
 
 def _base_image(resolved: ResolvedSpec, role: Role) -> str:
     if context := resolved.builds.get(role.path):
-        stages = _FROM.findall(documents.decode(context.files[builds.DOCKERFILE].read_bytes(), "replace"))
-        return str(stages[-1]) if stages else ""
+        return dockerfiles.base_image(context.dockerfile, context.target)
     return role.container.image if isinstance(role.container.image, str) else ""
 
 

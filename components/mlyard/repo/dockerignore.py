@@ -28,4 +28,6 @@ def _compile(pattern: str) -> re.Pattern[str]:
     try:
         return re.compile("".join(parts) + "(?:/.*)?", re.DOTALL)
     except re.error as error:
-        raise ValueError(f"its .dockerignore has a bad pattern {pattern!r} ({error.msg}); correct it") from None
+        raise ValueError(
+            f"{pattern!r} is a bad pattern ({error.msg}); correct it in .dockerignore or `exclude`"
+        ) from None

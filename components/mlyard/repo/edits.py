@@ -55,7 +55,7 @@ class Draft:
         if stack and name in (specs := self._repository.resolve(stack).specs):
             return specs[name].spec
         entry, problems = self._entry(name), list[Problem]()
-        unchecked = References("", self._repository.root, entry.folder, {})
+        unchecked = References("", self._repository.root, entry.folder, {}, has_files=False)
         if model := validation.validate(spec.KINDS[entry.kind], entry.document, unchecked, problems):
             return model
         raise InvalidError(problems)

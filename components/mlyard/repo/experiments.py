@@ -31,7 +31,10 @@ def server_of(stack: ResolvedStack, resolved: ResolvedSpec) -> tuple[ResolvedSpe
 def fingerprint(owner: ResolvedSpec, role: Role) -> str:
     """A hash of what a server is, apart from how many of it there are."""
     build = owner.builds.get(role.path)
-    return builds.digest_of([role.container.model_dump(mode="json", exclude={"replicas"}), build and build.digest])[:16]
+    parts = [role.container.model_dump(mode="json", exclude={"replicas", "code"}), build and build.digest]
+    if role.path in owner.code:
+        parts.append(owner.code[role.path].digest)
+    return builds.digest_of(parts)[:16]
 
 
 def placements(experiment: spec.ServingExperiment, role: Role) -> Iterator[tuple[dict[str, str], Role]]:

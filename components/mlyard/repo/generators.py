@@ -18,6 +18,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pydantic
+import yaml
+
+import mlyard
 from mlyard.errors import MlyardError
 from mlyard.formats import zapp
 from mlyard.repo import builds, documents
@@ -31,7 +35,7 @@ REGISTRY, REPOSITORY = "registry.invalid", "zapps"
 _SECONDS = 20
 _LARGEST_COPIED = 2**20
 _LAST_LINES = 5
-_INHERITED = ("PATH", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
+_INHERITED = ("PATH", "PYTHONHOME", "LD_LIBRARY_PATH")
 _RUNS = ({"PYTHONHASHSEED": "1", "TZ": "AAA+12"}, {"PYTHONHASHSEED": "2", "TZ": "BBB-13"})
 _A_YEAR_AND_A_BIT = 400 * 86400 + 3661
 _IMPORTS_MLYARD = re.compile(r"^\s*(from|import)\s+mlyard\b", re.MULTILINE)
@@ -89,9 +93,17 @@ def _for_zoe(generator: Generator, url: str) -> dict[str, str]:
     """VERSION follows `docker/` and not the commit, which would restart the app each time."""
     docker = generator.file.parent / "docker"
     contexts = sorted(each.parent for each in (*docker.glob(builds.DOCKERFILE), *docker.glob(f"*/{builds.DOCKERFILE}")))
-    version = builds.digest_of([builds.read_context(each, {}).digest for each in contexts])[:12]
+    version = builds.digest_of([_digest_of_context(each) for each in contexts])[:12]
     own = {"DOCKER_REGISTRY": REGISTRY, "REPOSITORY": REPOSITORY, "VERSION": version}
     return {name: str(generator.options.get(name, value)) for name, value in own.items()} | {"VALIDATION_URL": url}
+
+
+def _digest_of_context(folder: Path) -> str:
+    try:
+        return builds.read_context(folder, {}).digest
+    except ValueError:
+        # The app that builds from it reports the fault, with its file and line.
+        return ""
 
 
 def _job(generator: Generator, env: dict[str, str], out: Path, root: Path | None, turn: int) -> dict[str, Any]:
@@ -124,10 +136,17 @@ def _copied(folder: Path, root: Path | None, out: Path) -> Path:
     return copy
 
 
+def _installation_path() -> str:
+    """Return the part of PYTHONPATH that mlyard itself is installed in. The rest would differ between machines."""
+    homes = {Path(str(module.__file__)).parent.parent for module in (mlyard, pydantic, yaml)}
+    folders = [Path(each).absolute() for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
+    return os.pathsep.join(str(each) for each in folders if each in homes or each.name == "site-packages")
+
+
 @contextlib.contextmanager
 def _host(jobs: list[dict[str, Any]], own: dict[str, str], scratch: Path) -> Iterator[subprocess.Popen[bytes]]:
     env = {name: os.environ[name] for name in _INHERITED if name in os.environ} | own
-    env |= {"HOME": str(scratch), "PYTHONUTF8": "1", "PYTHONUNBUFFERED": "1"}
+    env |= {"PYTHONPATH": _installation_path(), "HOME": str(scratch), "PYTHONUTF8": "1", "PYTHONUNBUFFERED": "1"}
     seconds = os.environ.get("MLYARD_GENERATOR_SECONDS", "")
     command = [sys.executable, "-P", "-m", "mlyard.generator", seconds if seconds.isdecimal() else str(_SECONDS)]
     with tempfile.TemporaryFile() as listed:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from pathlib import Path
 
 from mlyard import spec
 from mlyard.repo import git, spec_files
@@ -37,6 +38,9 @@ class Pins:
                     problems.append(file.problem(("pins", name), str(error)))
         return found
 
+    def files_with_specs(self, revision: git.Revision) -> set[Path]:
+        return next(contents.files for each, contents in self._by_ref.values() if each == revision)
+
     def _entry(self, name: str, ref: str, options: spec_files.Options, problems: list[Problem]) -> Entry:
         if ref not in self._by_ref:
             if (commit := self._history.commit(ref)) is None:
@@ -57,7 +61,7 @@ class Pins:
         return dataclasses.replace(matches[0], revision=revision)
 
 
-def image_name(image: str | spec.Build, context: BuildContext | None, platform: str) -> str:
+def image_name(image: str | spec.Build | spec.Environment, context: BuildContext | None, platform: str) -> str:
     """Return what a pin calls an image, less its digest: the reference as written, or a built one's name and tag."""
     return f"{context.name}:{context.tag(platform)}" if context else str(image).partition("@")[0]
 

@@ -1,6 +1,7 @@
 """A user's repository: the Pulumi project, its stack files and its specs."""
 
 import dataclasses
+import functools
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,6 +10,7 @@ from pathlib import Path
 from mlyard import spec
 from mlyard.errors import MlyardError
 from mlyard.repo import documents, git, spec_files, stack_files
+from mlyard.repo.content import trees
 from mlyard.repo.documents import Document
 from mlyard.repo.problems import InvalidError, Position, Problem, has_errors, suggestion
 from mlyard.repo.resolved import ResolvedStack, Stack
@@ -56,6 +58,10 @@ class Repository:
         """Return the repository as it was at a commit, or None if it was not there yet."""
         root = self.history.revision(commit).root
         return Repository(root, history=self.history) if _project_file(root) else None
+
+    @functools.cached_property
+    def tree(self) -> trees.Tree:
+        return trees.tree_of(self.root, self.history)
 
     @property
     def stack_names(self) -> list[str]:
@@ -116,14 +122,15 @@ class Repository:
             faulty = {problem.file for problem in problems if problem.severity == "error"}
             for entry in self.contents.entries:
                 if entry.document.start not in covered and entry.document.start.file not in faulty:
-                    problems += standalone_problems(spec_files.Contents([entry]), self.root)
+                    alone = spec_files.Contents([entry], files=self.contents.files)
+                    problems += standalone(alone, self.root, self.tree)[1]
         return sorted(set(problems))
 
     def _resolver_for(self, options: spec_files.Options) -> Resolver:
         """Stacks with the same options share one reading of the files, and one run of the generators."""
         if (key := json.dumps(options, sort_keys=True)) not in self._resolvers:
-            contents = spec_files.read_repository(self.root, self.drafts, options=options)
-            self._resolvers[key] = Resolver(self.project, self.root, contents, self.history)
+            contents = spec_files.read_repository(self.root, self.drafts, options=options, tree=self.tree)
+            self._resolvers[key] = Resolver(self.project, self.root, contents, self.history, self.drafts, self.tree)
         return self._resolvers[key]
 
     def _stack_file(self, name: str, problems: list[Problem]) -> stack_files.StackFile | None:
@@ -161,11 +168,13 @@ def standalone_problems(contents: spec_files.Contents, root: Path = Path("/")) -
     return standalone(contents, root)[1]
 
 
-def standalone(contents: spec_files.Contents, root: Path = Path("/")) -> tuple[list[spec.Spec], list[Problem]]:
+def standalone(
+    contents: spec_files.Contents, root: Path = Path("/"), tree: trees.Tree | None = None
+) -> tuple[list[spec.Spec], list[Problem]]:
     """Return the valid ones of specs that belong to no stack, and what is wrong with them."""
     problems = list(contents.problems)
     file = stack_files.from_document(LOCAL_STACK, Document({}, Position("", 0)), root, problems)
-    stack = Resolver("", root, contents).resolve(file, problems, standalone=True)
+    stack = Resolver("", root, contents, tree=tree).resolve(file, problems, standalone=True)
     return [each.spec for each in stack.specs.values()] if stack else [], sorted(set(problems))
 
 

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from mlyard import spec
 from mlyard.repo.builds import BuildContext
+from mlyard.repo.content import gaps
+from mlyard.repo.content.bundles import Bundle
 from mlyard.repo.documents import Document
 from mlyard.repo.pins import Pinned
 from mlyard.repo.problems import Problem
@@ -24,6 +26,21 @@ class ResolvedSpec:
     files: Mapping[str, bytes]
     run_id: str | None
     pin: Pinned | None = None
+    code: Mapping[tuple[str, ...], Bundle] = dataclasses.field(default_factory=dict)
+    """The code of each role that has any, by the role's path."""
+    files_with_comments: Mapping[str, bytes] | None = None
+    """What 0.1.0 shipped, if it took a comment for an import."""
+    former_run_id: str | None = None
+    """The ID that 0.1.0 gave this job, if that may differ."""
+    stands_for: str | None = None
+    """The job's own ID, while `run_id` is the former one that it was deployed under."""
+
+    def shipped_sizes(self) -> dict[str, int]:
+        """Return the size of each file that its pods' working directories start with, by its path there."""
+        sizes = {name: len(content) for name, content in self.files.items()}
+        for bundle in {each.digest: each for each in self.code.values()}.values():
+            sizes |= bundle.sizes()
+        return {gaps.shown(name): sizes[name] for name in sorted(sizes)}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,12 +2,12 @@
 
 import dataclasses
 import fnmatch
-import graphlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from mlyard import spec
-from mlyard.repo import builds, checks, documents, exposure, git, pins, pool_checks, programs, validation
+from mlyard.repo import checks, documents, exposure, git, pins, pool_checks, run_ids, validation
+from mlyard.repo.content import inputs, trees
 from mlyard.repo.problems import Problem, suggestion
 from mlyard.repo.references import References
 from mlyard.repo.resolved import ResolvedSpec, ResolvedStack
@@ -21,12 +21,22 @@ _WORKSPACE_SIZE = "20Gi"
 class Resolver:
     """Resolves stacks from one reading of the spec files, hashing each build context once."""
 
-    def __init__(self, project: str, root: Path, contents: Contents, history: git.History | None = None) -> None:
+    def __init__(
+        self,
+        project: str,
+        root: Path,
+        contents: Contents,
+        history: git.History | None = None,
+        drafts: Mapping[Path, bytes] | None = None,
+        tree: trees.Tree | None = None,
+    ) -> None:
         self._project = project
         self._root = root
         self.contents = contents
-        self._pins = pins.Pins(history or git.History(root))
-        self._contexts: dict[tuple[Path, frozenset[tuple[str, str]]], builds.BuildContext] = {}
+        self._history = history or git.History(root)
+        self._pins = pins.Pins(self._history)
+        tree = tree or trees.tree_of(root, self._history)
+        self._readers = {root: inputs.Reader(tree, project, root, contents.files, drafts)}
 
     def resolve(
         self, file: StackFile, problems: list[Problem], *extra: Entry, standalone: bool = False
@@ -66,8 +76,9 @@ class Resolver:
                 message = f"{entry.name!r} is also the name of the {other.kind} at {place}; rename one"
                 problems.append(document.problem(("name",), message))
             root = entry.revision.root if entry.revision else entry.root or self._root
-            references = References(file.name, root, entry.folder, names, excluded, entry.has_files)
-            if resolved := self._resolve_spec(entry, document, references, problems):
+            reader, code = self._reader(root, entry), document.data.get("code")
+            references = References(file.name, root, entry.folder, names, excluded, entry.has_files, reader.tree, code)
+            if resolved := _resolve_spec(entry, reader, references, problems):
                 if entry.revision:
                     pin = pins.pinned(file, resolved.spec, resolved.builds, entry.revision, problems)
                     resolved = dataclasses.replace(resolved, pin=pin)
@@ -75,7 +86,8 @@ class Resolver:
         if file.settings is None:
             return None
 
-        stack = ResolvedStack(self._project, file.name, self._root, file.settings, _with_run_ids(specs, problems))
+        specs = run_ids.with_run_ids(specs, problems)
+        stack = ResolvedStack(self._project, file.name, self._root, file.settings, specs)
         unplaced = [e.name for e in included if e.name in specs and getattr(specs[e.name].spec, "any_pool", e.foreign)]
         stack = pool_checks.with_pools_chosen(stack, unplaced, problems)
         pools_are_known = self.contents.complete and all(e.name in specs for e in included if e.kind == "NodePool")
@@ -130,36 +142,35 @@ class Resolver:
                     usable[name] = override
         return usable
 
-    def _resolve_spec(
-        self, entry: Entry, document: documents.Document, references: References, problems: list[Problem]
-    ) -> ResolvedSpec | None:
-        model = validation.validate(spec.KINDS[entry.kind], document, references, problems)
-        if model is None:
-            return None
-        contexts, files = {}, {}
-        field: documents.FieldPath = ()
-        try:
-            for role in model.roles:
-                if isinstance(image := role.container.image, spec.Build):
-                    field = ("image",) if isinstance(model, spec.Container) else (*role.path, "image")
-                    contexts[role.path] = self._context(entry.folder, image)
-            if isinstance(model, spec.Run) and entry.has_files:
-                field = ("program",)
-                files = programs.collect(model, entry.folder, references.root)
-            if isinstance(model, spec.ServingExperiment) and model.load.http and model.load.http.body_file:
-                field = ("load", "http", "bodyFile")
-                files = programs.request_body(model.load.http.body_file, entry.folder, references.root)
-        except ValueError as error:
-            problems.append(document.problem(field, str(error)))
-        except OSError as error:
-            problems.append(document.problem(field, f"{error.filename} cannot be read: {error.strerror}"))
-        return ResolvedSpec(model, document, contexts, files, None)
+    def _reader(self, root: Path, entry: Entry) -> inputs.Reader:
+        """Return the reader for the working tree, a pinned commit, or the files of a submitted job."""
+        if root not in self._readers:
+            if entry.revision:
+                tree, spec_files = trees.CommitTree(entry.revision), self._pins.files_with_specs(entry.revision)
+                self._readers[root] = inputs.Reader(tree, self._project, root, spec_files)
+            else:
+                anywhere = trees.Anywhere(self._readers[self._root].tree)
+                self._readers[root] = inputs.Reader(anywhere, self._project, self._root, self.contents.files)
+        return self._readers[root]
 
-    def _context(self, folder: Path, image: spec.Build) -> builds.BuildContext:
-        key = ((folder / image.build).resolve(), frozenset(image.args.items()))
-        if key not in self._contexts:
-            self._contexts[key] = builds.read_context(key[0], image.args)
-        return self._contexts[key]
+
+def _resolve_spec(
+    entry: Entry, reader: inputs.Reader, references: References, problems: list[Problem]
+) -> ResolvedSpec | None:
+    model = validation.validate(spec.KINDS[entry.kind], entry.document, references, problems)
+    if model is None:
+        return None
+    read = reader.read(model, entry.folder, has_files=entry.has_files)
+    problems += [entry.document.problem(field, *finding) for field, finding in read.findings]
+    return ResolvedSpec(
+        model,
+        entry.document,
+        read.builds,
+        read.files,
+        None,
+        code=read.code,
+        files_with_comments=read.files_with_comments,
+    )
 
 
 def _overridden(entry: Entry, overrides: dict[str, object], file: StackFile) -> Entry:
@@ -176,29 +187,6 @@ def _wants_a_workspace(entry: Entry) -> bool:
 def _workspace(user: Entry) -> Entry:
     data = {"apiVersion": "mlyard/v1", "kind": "Volume", "name": WORKSPACE, "size": _WORKSPACE_SIZE}
     return Entry("Volume", WORKSPACE, user.folder, documents.Document(data, user.document.start))
-
-
-def _with_run_ids(specs: dict[str, ResolvedSpec], problems: list[Problem]) -> dict[str, ResolvedSpec]:
-    """Give each job its ID, after those of the jobs that it follows."""
-    jobs = {name: each.spec for name, each in specs.items() if isinstance(each.spec, spec.Work) and each.spec.ends}
-    order = graphlib.TopologicalSorter({name: job.after for name, job in jobs.items()})
-    try:
-        order.prepare()
-    except graphlib.CycleError as error:
-        cycle = error.args[1][::-1]
-        message = f"these jobs wait for each other: {' after '.join(cycle)}; take one out"
-        problems.append(specs[cycle[0]].document.problem(("after",), message))
-    specs = dict(specs)
-    while ready := order.get_ready():
-        order.done(*ready)
-        for name in jobs.keys() & ready:
-            earlier = [str(specs[each].run_id) if each in specs else "" for each in jobs[name].after]
-            if all(
-                role.path in specs[name].builds or isinstance(role.container.image, str) for role in jobs[name].roles
-            ):
-                run_id = programs.run_id(jobs[name], specs[name].files, specs[name].builds, earlier)
-                specs[name] = dataclasses.replace(specs[name], run_id=run_id)
-    return specs
 
 
 def _matches(entry: Entry, glob: str) -> bool:

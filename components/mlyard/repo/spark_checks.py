@@ -46,7 +46,10 @@ def _slots(job: spec.SparkJob) -> Iterator[_Fault]:
 
 
 def _barrier(job: spec.SparkJob, resolved: ResolvedSpec) -> Iterator[_Fault]:
-    users = [name for name, text in resolved.files.items() if name.endswith(".py") and _USES_A_BARRIER.search(text)]
+    sources = dict(resolved.files)
+    for bundle in resolved.code.values():
+        sources |= {job.program: bundle.read(job.program)} if job.program and job.program in bundle else {}
+    users = [name for name, text in sources.items() if name.endswith(".py") and _USES_A_BARRIER.search(text)]
     executors = job.executors.replicas
     if job.executors.max_replicas and (job.barrier or users):
         cause = "`barrier`" if job.barrier else f"barrier mode, which {users[0]} uses,"

@@ -10,6 +10,7 @@ from typing import Any
 from mlyard import spec
 from mlyard.formats import zapp, zapp_schema
 from mlyard.repo import documents, foreign, generators, git, zapps
+from mlyard.repo.content.trees import Tree
 from mlyard.repo.problems import Problem, closest, has_errors, suggestion
 
 SPEC_FOLDERS = ("apps", "experiments", "gpu")
@@ -168,14 +169,17 @@ def looks_like_a_spec(path: Path, raw: bytes) -> bool:
 
 
 def read_repository(
-    root: Path, drafts: Mapping[Path, bytes], prefix: str = "", options: Options | None = None
+    root: Path, drafts: Mapping[Path, bytes], prefix: str = "", options: Options | None = None, tree: Tree | None = None
 ) -> Contents:
     """Read the spec folders. JSON, and deeper YAML, that does not look like a spec is some program's own data."""
     contents, scripts, options = Contents(), [], options or {}
     for top in SPEC_FOLDERS:
+        contents.problems += _linked_folders(root, top, prefix)
         for path in source_files(root / top):
             label = str(path).removeprefix(f"{root}/")
-            if path.suffix == ".py":
+            if tree and _is_ignored(path, tree):
+                contents.problems += _ignored_spec(path, label)
+            elif path.suffix == ".py":
                 scripts += [(path, label)] * (top == "apps" and label.count("/") == 2)
             else:
                 may_be_data = label.count("/") > 1 or (path.suffix.lower() in _JSON and top != "apps")
@@ -198,6 +202,27 @@ def read_repository(
     ]
     contents.generate(wanted, root)
     return contents.finish(options)
+
+
+def _is_ignored(path: Path, tree: Tree) -> bool:
+    place = path.parent.resolve() / path.name
+    return place.is_relative_to(tree.top) and tree.file(place) is None
+
+
+def _ignored_spec(path: Path, label: str) -> Iterator[Problem]:
+    if label.count("/") <= 2 and path.is_file() and looks_like_a_spec(path, documents.read_bytes(path)):
+        yield Problem(label, 1, "", "Git ignores this spec, so it is in no stack; add it with `git add -f`", "warning")
+
+
+def _linked_folders(root: Path, top: str, prefix: str) -> Iterator[Problem]:
+    for folder, subfolders, _ in os.walk(root / top):
+        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
+        for link in [Path(folder, name) for name in subfolders if Path(folder, name).is_symlink()]:
+            files = [*link.glob("*.y*ml"), *link.glob("*/app.y*ml"), *link.glob(generators.NATIVE)]
+            if any(file.is_file() and looks_like_a_spec(file, documents.read_bytes(file)) for file in files):
+                fix = "put the spec in a real folder here, and point its `code` at the other"
+                label = prefix + link.relative_to(root).as_posix()
+                yield Problem(label, 1, "", f"is a link, and specs behind a link are not read; {fix}", "warning")
 
 
 def read_files(paths: Iterable[Path]) -> Contents:

@@ -13,7 +13,7 @@ from mlyard.repo import documents, scaffold, spec_files
 from mlyard.repo.documents import Document
 from mlyard.repo.problems import InvalidError, Position, has_errors, suggestion
 from mlyard.repo.repository import Repository
-from mlyard.repo.resolved import ResolvedStack
+from mlyard.repo.resolved import ResolvedSpec, ResolvedStack
 from mlyard.repo.spec_files import Entry
 from mlyard.spec import jobs
 
@@ -23,19 +23,18 @@ _COMMAND_LINE = Position("<command line>", 1)
 _INHERITED = {"image", "cuda", "env", "volumes", "run_volume", "secret_files", "service_account", "pod_patch", "team"}
 
 
-def entry_for(repository: Repository, stack: str, target: str, like: str | None, fields: dict[str, Any]) -> Entry:
+def entry_for(
+    repository: Repository, stack: str, target: str, like: str | None, fields: dict[str, Any], code: Path | None = None
+) -> Entry:
     """Return the job that a spec file or a program stands for, with `fields` laid over it."""
-    path = Path(target).resolve()
+    if code and not code.is_dir():
+        raise MlyardError(f"There is no folder {str(code)!r}. Give --code the project's folder.")
     if target.lower().endswith((".yaml", ".yml")):
         base = _of_file(Path(target))
-    elif path.exists() or target.startswith("/"):
-        folder, program = (path.parent, path.name) if path.exists() else (Path.cwd(), target)
-        data = {"apiVersion": "mlyard/v1", "kind": "TensorFlowJob", "name": _name_of(path), "program": program}
-        data |= _inherited(repository.resolve(stack), folder, like, fields)
-        base = Entry("TensorFlowJob", "", folder, Document(data, _COMMAND_LINE))
+        if code:
+            fields = fields | {"code": os.path.relpath(code.resolve(), base.folder)}
     else:
-        fix = suggestion(target, map(str, Path(target).parent.glob("*.*")), "a path in the image starts with '/'")
-        raise MlyardError(f"There is no file or folder {target!r}; {fix}")
+        base = _of_program(repository.resolve(stack), target, like, fields, code and code.resolve())
     data = documents.merged(base.document.data, fields, _COMMAND_LINE)
     document = Document(data, base.document.start)
     return Entry(data["kind"], str(data.get("name")), base.folder, document, root=Path("/"), foreign=base.foreign)
@@ -63,9 +62,14 @@ def save(repository: Repository, stack: ResolvedStack, entry: Entry) -> list[Pat
     data = resolved.spec.as_written()
     is_at_home = entry.folder.is_relative_to(apps) and entry.folder != apps
     folder = entry.folder if is_at_home else apps / entry.name
+    if isinstance(code := data.get("code"), dict) and not code.get("git"):
+        source = (entry.folder / code.get("path", ".")).resolve()
+        if not source.is_relative_to(repository.tree.top):
+            raise MlyardError(f"{source} is outside this Git repository. Write its spec with `mlyard new --code`.")
+        data["code"] = code | {"path": os.path.relpath(source, folder)}
     for each in (data, *(data.get(role.name, {}) for role in resolved.spec.roles)):
         if isinstance(image := each.get("image"), dict):
-            image["build"] = os.path.relpath(entry.folder / image["build"], folder)
+            _move_paths(image, entry.folder, folder, has_code="code" in data)
     file = folder / (f"{entry.name}.yaml" if (folder / "app.yaml").exists() else "app.yaml")
     files = {} if is_at_home else {folder / name: content for name, content in resolved.files.items()}
     files[file] = scaffold.as_file(data, folder, repository.root)
@@ -75,6 +79,30 @@ def save(repository: Repository, stack: ResolvedStack, entry: Entry) -> list[Pat
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
     return [path.relative_to(repository.root) for path in files]
+
+
+def _of_program(
+    stack: ResolvedStack, target: str, like: str | None, fields: dict[str, Any], code: Path | None
+) -> Entry:
+    """With `code`, the program may be written from that folder or from the current one."""
+    path = (code / target if code and (code / target).exists() else Path(target)).resolve()
+    if not (path.exists() or target.startswith("/")):
+        fix = suggestion(target, map(str, Path(target).parent.glob("*.*")), "a path in the image starts with '/'")
+        raise MlyardError(f"There is no file or folder {target!r}; {fix}")
+    if code and path.exists() and not path.is_relative_to(code):
+        raise MlyardError(f"{target} is not inside {code}. Give --code a folder that holds the program.")
+    model = _job_to_follow(stack, path if path.exists() else Path.cwd() / "_", like)
+    data: dict[str, Any] = {"apiVersion": "mlyard/v1", "kind": "TensorFlowJob", "name": _name_of(path)}
+    if code:
+        data["code"] = "."
+    if model and (shared := _code_folder(model)) and code in (None, shared) and path.is_relative_to(shared):
+        # The job's own project is shipped, as the job would ship it.
+        code, written = shared, model.spec.as_written()
+        data |= {"code": written["code"] | {"path": "."}, "outputs": written.get("outputs", [])}
+    folder = code or (path.parent if path.exists() else Path.cwd())
+    data["program"] = path.relative_to(folder).as_posix() if path.exists() else target
+    data |= _inherited(stack, model, folder, has_gpus=bool(fields.get("workers", {}).get("gpus")))
+    return Entry("TensorFlowJob", "", folder, Document(data, _COMMAND_LINE))
 
 
 def _of_file(path: Path) -> Entry:
@@ -91,21 +119,41 @@ def _name_of(program: Path) -> str:
     return name if name[:1].isalpha() and not name.startswith("mlyard") else "job"
 
 
-def _inherited(stack: ResolvedStack, folder: Path, like: str | None, fields: dict[str, Any]) -> dict[str, Any]:
-    """Take the surroundings from the job that is named, or else from the one beside the program."""
+def _job_to_follow(stack: ResolvedStack, program: Path, like: str | None) -> ResolvedSpec | None:
+    """Return the job that is named, or else one whose spec is beside the program or whose code holds it."""
     declared = {name: each for name, each in stack.specs.items() if isinstance(each.spec, spec.Run)}
-    beside = [name for name, each in declared.items() if (stack.root / each.document.start.file).parent == folder]
     if like and like not in declared:
         raise MlyardError(f"Stack {stack.name} has no job named {like!r}; {suggestion(like, declared)}")
-    has_gpus = bool(fields.get("workers", {}).get("gpus"))
-    if (name := like or next(iter(beside), None)) is None:
-        return {"image": _TENSORFLOW_IMAGE + "-gpu" * has_gpus}
-    job = declared[name].spec
+    if like:
+        return declared[like]
+    beside = [each for each in declared.values() if (stack.root / each.document.start.file).parent == program.parent]
+    holding = [each for each in declared.values() if (folder := _code_folder(each)) and program.is_relative_to(folder)]
+    return next(iter(beside + holding), None)
+
+
+def _code_folder(job: ResolvedSpec) -> Path | None:
+    return next((bundle.folder for bundle in job.code.values()), None)
+
+
+def _move_paths(image: dict[str, Any], old: Path, new: Path, *, has_code: bool) -> None:
+    """Rewrite an image's paths for a spec in another folder. With code, `requirements` starts at that."""
+    for key in ("build",) if has_code else ("build", "requirements"):
+        if image.get(key):
+            image[key] = os.path.relpath(old / image[key], new)
+
+
+def _inherited(stack: ResolvedStack, model: ResolvedSpec | None, folder: Path, *, has_gpus: bool) -> dict[str, Any]:
+    """Take the image, volumes and variables from the job to follow."""
+    if model is None:
+        return {"image": f"{_TENSORFLOW_IMAGE}-gpu" if has_gpus else _TENSORFLOW_IMAGE}
+    job = model.spec
     assert isinstance(job, spec.Run)
     data = job.model_dump(mode="json", by_alias=True, exclude_unset=True, include=_INHERITED)
+    home = (stack.root / model.document.start.file.rpartition(":")[2]).parent
     if isinstance(job.image, spec.Build):
-        home = (stack.root / declared[name].document.start.file.rpartition(":")[2]).parent
-        data["image"]["build"] = os.path.relpath(home / job.image.build, folder)
+        _move_paths(data["image"], home, folder, has_code=False)
+    elif isinstance(job.image, spec.Environment):
+        _move_paths(data["image"], _code_folder(model) or home, folder, has_code=False)
     placement = {"cpu", "memory"} | ({"pool", "mig"} if has_gpus else set())
     if isinstance(job, spec.SparkJob):
         return data

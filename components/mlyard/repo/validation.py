@@ -9,10 +9,12 @@ from pydantic_core import ErrorDetails
 from mlyard.repo.documents import Document
 from mlyard.repo.problems import Problem, closest, suggestion
 from mlyard.spec.base import Model, References
-from mlyard.spec.containers import EXPANDED_TAG, MAPPING_TAG, TEXT_TAG
+from mlyard.spec.containers import ENVIRONMENT_TAG, EXPANDED_TAG, MAPPING_TAG, TEXT_TAG
 
 M = TypeVar("M", bound=Model)
 
+# pydantic puts these steps in the path of an error, though no file has them.
+_NOT_WRITTEN = (TEXT_TAG, MAPPING_TAG, EXPANDED_TAG, ENVIRONMENT_TAG, "[key]")
 _A_MAPPING = "must be a mapping, written `key: value` or `{key: value}`"
 _A_WHOLE_NUMBER = "must be a whole number"
 _TRUE_OR_FALSE = "must be true or false"
@@ -45,7 +47,7 @@ def validate(model: type[M], document: Document, references: References, problem
     }
     for error in errors:
         if not (error["type"] == "missing" and error["loc"] in misspelled):
-            path = [step for step in error["loc"] if step not in (TEXT_TAG, MAPPING_TAG, EXPANDED_TAG, "[key]")]
+            path = [step for step in error["loc"] if step not in _NOT_WRITTEN]
             problems.append(document.problem(path, _message(error)))
     return None
 

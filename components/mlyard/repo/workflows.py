@@ -14,6 +14,7 @@ from typing import Any
 import yaml
 
 from mlyard.errors import MlyardError
+from mlyard.repo import git
 from mlyard.repo.problems import InvalidError
 from mlyard.repo.repository import Repository
 from mlyard.repo.resolved import Stack
@@ -64,7 +65,7 @@ def files(repository: Repository) -> dict[str, str]:
             f"Stacks wait for each other: {' → '.join(error.args[1])}. Correct `after` in mlyard:ci."
         ) from None
     folder = repository.root.relative_to(repository.history.top() or repository.root).as_posix()
-    jobs = _Jobs(folder)
+    jobs = _Jobs(folder, _checkout_options(repository.history.top() or repository.root))
     in_order = [managed[name] for name in order]
 
     pull_request = {"diff": jobs.diff(), "comment": jobs.comment()}
@@ -106,17 +107,28 @@ def outdated(repository: Repository) -> dict[Path, str]:
     return found
 
 
+def _checkout_options(top: Path) -> Mapping:
+    """Ask for submodules and LFS files where the repository has them, since specs may ship either."""
+    options: Mapping = {}
+    if (top / ".gitmodules").exists():
+        options["submodules"] = "recursive"
+    if git.History(top).uses_lfs():
+        options["lfs"] = True
+    return options
+
+
 def _in_turn(group: str) -> Mapping:
     """A cancelled runner kills Pulumi before it has saved its state or given back its lock."""
     return {"group": group, "cancel-in-progress": False}
 
 
 class _Jobs:
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, checkout: Mapping) -> None:
+        self._checkout = checkout
         self._in_project = {} if folder == "." else {"working-directory": folder}
 
     def validate(self) -> Mapping:
-        steps = [*_set_up(), self._call("Validate", "mlyard validate")]
+        steps = [*_set_up(self._checkout), self._call("Validate", "mlyard validate")]
         return {"name": "validate", "runs-on": _RUNNER, "permissions": _READ, "steps": steps}
 
     def diff(self) -> Mapping:
@@ -141,7 +153,7 @@ class _Jobs:
                 "env": {"GITHUB_TOKEN": "${{ github.token }}"},
             },
         ]
-        checkout, *rest = _set_up()
+        checkout, *rest = _set_up(self._checkout)
         checkout["with"] = {"persist-credentials": False, "ref": "${{ github.event.pull_request.base.sha }}"}
         base_has_mlyard = {"if": f"hashFiles('{REQUIREMENTS}') != ''"}
         return {
@@ -179,7 +191,7 @@ class _Jobs:
             "runs-on": list(ci.runner) if len(ci.runner) > 1 else ci.runner[0],
             "permissions": _READ | ({"id-token": "write"} if ci.aws or ci.login else {}),
             "steps": [
-                *_set_up(),
+                *_set_up(self._checkout),
                 *_logins(stack, ci, writes=verb == "up"),
                 self._call(verb.title(), command, {"env": variables} if variables or verb == "up" else {}),
             ],
@@ -189,10 +201,10 @@ class _Jobs:
         return {"name": name, **self._in_project, "run": command, **(more or {})}
 
 
-def _set_up() -> list[Mapping]:
+def _set_up(checkout: Mapping) -> list[Mapping]:
     # Pins, the base of a diff and the check for an older commit all need history.
     return [
-        {"uses": _CHECKOUT, "with": {"persist-credentials": False, "fetch-depth": 0}},
+        {"uses": _CHECKOUT, "with": {"persist-credentials": False, "fetch-depth": 0, **checkout}},
         {"uses": _SETUP_UV, "with": {"enable-cache": False}},
         {"name": "Install mlyard", "run": _INSTALL},
     ]

@@ -4,7 +4,7 @@ import functools
 import os
 import ssl
 import tarfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from mlyard.spec import images
@@ -19,13 +19,13 @@ _ADD_ONS = {images.JOBSET: (images.JOBSET_CHART, catalog.JOBSET), images.KUEUE: 
 _CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 
 
-def provide(seed: str) -> dict[str, str]:
+def provide(seed: str, only: Collection[str] = ()) -> dict[str, str]:
     """Fill the seed registry, and return a replacement for each image that had to be built."""
     replacements = {}
-    for reference, build in _STAND_INS.items():
+    for reference in only or _STAND_INS:
         place = images.mirrored(reference, seed)
         if not _copied(reference, place):
-            build(place)
+            _STAND_INS[reference](place)
             replacements[reference] = place
     for image, (chart, tool) in _ADD_ONS.items():
         if image in replacements:
@@ -45,9 +45,12 @@ def _copied(reference: str, place: str) -> bool:
     return True
 
 
+def _busybox(place: str, *settings: str) -> None:
+    _push(place, _debian_layer("busybox", "--variant=extract", "--include=busybox-static"), *settings)
+
+
 def _pause(place: str) -> None:
-    layer = _debian_layer("busybox", "--variant=extract", "--include=busybox-static")
-    _push(place, layer, "--entrypoint=/bin/busybox,sleep,inf", "--user=65535")
+    _busybox(place, "--entrypoint=/bin/busybox,sleep,inf", "--user=65535")
 
 
 def _registry(place: str) -> None:
@@ -105,6 +108,7 @@ def _push(place: str, layer: Path, *settings: str) -> None:
 
 _STAND_INS: dict[str, Callable[[str], None]] = {
     PAUSE: _pause,
+    images.BUSYBOX: _busybox,
     images.REGISTRY: _registry,
     images.PYTHON: _python,
     **{image: functools.partial(_add_on, tool) for image, (_, tool) in _ADD_ONS.items()},

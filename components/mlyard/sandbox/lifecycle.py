@@ -20,7 +20,7 @@ from mlyard.sandbox.layout import Sandbox
 from mlyard.spec import images, resources
 from mlyard.spec.resources import Object
 from mlyard.spec.settings import SANDBOX_CONTEXT, Cluster
-from mlyard.tools import cache, catalog, process
+from mlyard.tools import cache, catalog, crane, process
 
 CPU_NODE = "cpu-1"
 _PATIENCE_SECONDS = 180
@@ -184,11 +184,21 @@ def _listen(port: int | None) -> socket.socket:
 def _seed(sandbox: Sandbox) -> None:
     config = sandbox.read("config")
     seed = f"localhost:{config['seedPort']}"
-    crane = catalog.CRANE.program
-    _wait(sandbox, "its seed registry", lambda: process.run(crane, "catalog", seed) is not None)
+    program = catalog.CRANE.program
+    _wait(sandbox, "its seed registry", lambda: process.run(program, "catalog", seed) is not None)
     settings = {"replace": base_images.provide(seed), "mirror": seed, "platform": base_images.PLATFORM}
     # The sandbox's engine has no bridge. On the machine's own engine, the host's network works as well.
     sandbox.write("images", settings | {"network": "host"})
+
+
+def add_busybox(sandbox: Sandbox) -> None:
+    """Give a sandbox that 0.1.0 seeded the image that code is stored on."""
+    settings = sandbox.read("images")
+    if images.BUSYBOX not in settings["replace"] and not crane.exists(
+        images.mirrored(images.BUSYBOX, settings["mirror"])
+    ):
+        settings["replace"] |= base_images.provide(settings["mirror"], [images.BUSYBOX])
+        sandbox.write("images", settings)
 
 
 def _halt(sandbox: Sandbox) -> None:

@@ -1,7 +1,8 @@
 """Frozen models of every kind and of stack settings. Nothing here does I/O."""
 
 from mlyard.spec.apps import App, Endpoint, Ready, Service
-from mlyard.spec.containers import Build, Container, Expanded, Mount, Resources, SecretRef
+from mlyard.spec.code import Code
+from mlyard.spec.containers import Build, Container, Environment, Expanded, Mount, Resources, SecretRef
 from mlyard.spec.experiments import ServingExperiment
 from mlyard.spec.jobs import Chief, Evaluator, Job, Repeatable, Run, Schedule, Tasks, TensorFlowJob, Work
 from mlyard.spec.kinds import NodePool, Spec, Volume
@@ -17,9 +18,11 @@ __all__ = [
     "App",
     "Build",
     "Chief",
+    "Code",
     "Container",
     "Driver",
     "Endpoint",
+    "Environment",
     "Evaluator",
     "Executors",
     "Expanded",

@@ -6,7 +6,8 @@ from typing import Annotated, Literal, Self
 import pydantic
 
 from mlyard.spec import jobs, values
-from mlyard.spec.base import Model
+from mlyard.spec.base import Model, added_field
+from mlyard.spec.code import Module, PathInTheCode
 from mlyard.spec.containers import Container, Resources
 from mlyard.spec.kinds import Role
 
@@ -53,6 +54,10 @@ class Endpoint(Model):
 class Service(Container, Resources):
     command: tuple[values.Text, ...] = ()
     """Replaces the image's entrypoint."""
+    program: PathInTheCode | None = added_field()
+    """In place of `command`: a file or subfolder of `code`, or else of the spec's folder with what it imports."""
+    module: Module | None = added_field()
+    """In place of `command`: a module to run with `python -m`."""
     replicas: int = pydantic.Field(default=1, ge=0, le=_MOST_REPLICAS)
     ports: dict[PortName, values.Port] = pydantic.Field(default={})
     """Named ports, reachable in the cluster at `<app>-<service>` and from outside with `mlyard open`."""
@@ -71,6 +76,11 @@ class Service(Container, Resources):
     """Its instances start once the essential ones of every lower order have."""
     essential: int | None = pydantic.Field(default=None, ge=0)
     """How many of the replicas the app needs. The others join when there is room. Defaults to all."""
+
+    @pydantic.model_validator(mode="after")
+    def _one_way_to_start(self) -> Self:
+        jobs.check_one_start(self.program, self.module, bool(self.command))
+        return self
 
     @pydantic.field_validator("endpoints")
     @classmethod

@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol
 import pydantic
 from pydantic.alias_generators import to_camel
 
-Target = Literal["NodePool", "Volume", "App", "job", "secret", "serviceAccount", "file", "build"]
+Target = Literal["NodePool", "Volume", "App", "job", "secret", "serviceAccount", "file", "build", "code"]
 
 
 class References(Protocol):
@@ -29,6 +29,11 @@ def refers_to(target: Target) -> pydantic.AfterValidator:
         return value
 
     return pydantic.AfterValidator(check)
+
+
+def added_field(default: Any = None) -> Any:
+    """Declare a field that dumps leave out while it has its default, so that released hashes of a model stay."""
+    return pydantic.Field(default=default, exclude_if=lambda value: value == default)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,18 +1,20 @@
 """The container fields that every kind of workload shares."""
 
+import posixpath
 import re
 from typing import Annotated, Any, Self
 
 import pydantic
 
 from mlyard.spec import pools, values
-from mlyard.spec.base import Model, refers_to
+from mlyard.spec.base import Model, added_field, refers_to
+from mlyard.spec.code import WrittenCode
 
 SecretName = Annotated[str, refers_to("secret")]
 VolumeName = Annotated[str, refers_to("Volume")]
 
 # Union members are chosen by shape, so that an error speaks of the member that the author meant.
-TEXT_TAG, MAPPING_TAG, EXPANDED_TAG = "<text>", "<mapping>", "<expanded>"
+TEXT_TAG, MAPPING_TAG, EXPANDED_TAG, ENVIRONMENT_TAG = "<text>", "<mapping>", "<expanded>", "<environment>"
 BY_SHAPE = pydantic.Discriminator(lambda value: MAPPING_TAG if isinstance(value, dict | Model) else TEXT_TAG)
 
 
@@ -33,10 +35,64 @@ def _shape_of_variable(value: object) -> str:
 
 
 class Build(Model):
-    build: Annotated[values.RelativePath, refers_to("build")]
-    """The folder with the Dockerfile, relative to the spec."""
+    dockerfile: values.RelativePath = added_field("Dockerfile")
+    """The Dockerfile's path, relative to `build`."""
+    build: values.RelativePath
+    """The build context: a folder, relative to the spec."""
+    target: Annotated[values.Text, values.matching(r"\w[\w.-]*", "the name of a stage")] | None = added_field()
+    """The stage of the Dockerfile to build. Defaults to the last."""
     args: dict[values.VariableName, values.Text] = pydantic.Field(default={})
     """Build arguments."""
+
+    @pydantic.field_validator("build")
+    @classmethod
+    def _has_its_dockerfile(cls, build: str, info: pydantic.ValidationInfo) -> str:
+        if info.context is not None and "dockerfile" in info.data:
+            info.context.check("build", posixpath.join(build, info.data["dockerfile"]))
+        return build
+
+
+_AptPackage = Annotated[
+    values.Text, values.matching(r"[a-z0-9][a-z0-9+.:-]+(=[\w.+:~-]+)?", "an apt package, such as libgl1")
+]
+
+
+class Environment(Model):
+    """An image that mlyard builds without a Dockerfile."""
+
+    python: Annotated[values.Text, values.matching(r"3\.\d+(\.\d+)?", 'a Python version, such as "3.11"')] | None = None
+    """Start from the official slim image of this version."""
+    base: values.ImageReference | None = None
+    """In place of `python`: an image that has `python3` and pip."""
+    requirements: values.RelativePath | None = None
+    """A requirements file or a `pyproject.toml`, relative to the code's folder, or else to the spec."""
+    packages: Annotated[tuple[_AptPackage, ...], values.ONE_OR_SEVERAL] = ()
+    """Packages to install with apt."""
+
+    @pydantic.model_validator(mode="after")
+    def _one_base(self) -> Self:
+        if bool(self.python) == bool(self.base):
+            raise ValueError('give either `python: "3.11"` or `base: IMAGE`')
+        return self
+
+    @property
+    def base_image(self) -> str:
+        return self.base or f"python:{self.python}-slim-bookworm"
+
+
+def _shape_of_image(value: object) -> str:
+    if isinstance(value, dict):
+        is_an_environment = "build" not in value and bool(value.keys() & Environment.model_fields.keys())
+        return ENVIRONMENT_TAG if is_an_environment else MAPPING_TAG
+    if isinstance(value, Environment):
+        return ENVIRONMENT_TAG
+    return MAPPING_TAG if isinstance(value, Model) else TEXT_TAG
+
+
+def _base_if_nothing_is_added(image: str | Build | Environment) -> str | Build | Environment:
+    if isinstance(image, Environment) and not (image.requirements or image.packages):
+        return image.base_image
+    return image
 
 
 class Mount(Model):
@@ -95,7 +151,13 @@ def _pod_patch(patch: dict[str, Any]) -> Any:
 
 
 _TEXT, _MAPPING = pydantic.Tag(TEXT_TAG), pydantic.Tag(MAPPING_TAG)
-Image = Annotated[Annotated[values.ImageReference, _TEXT] | Annotated[Build, _MAPPING], BY_SHAPE]
+Image = Annotated[
+    Annotated[values.ImageReference, _TEXT]
+    | Annotated[Build, _MAPPING]
+    | Annotated[Environment, pydantic.Tag(ENVIRONMENT_TAG)],
+    pydantic.Discriminator(_shape_of_image),
+    pydantic.AfterValidator(_base_if_nothing_is_added),
+]
 Env = dict[
     Annotated[values.VariableName, pydantic.AfterValidator(_not_set_by_mlyard)],
     Annotated[
@@ -131,7 +193,9 @@ class Resources(Model):
 
 class Container(Model):
     image: Image
-    """An image reference, or `{build: FOLDER}`."""
+    """An image reference, `{python: VERSION, requirements: FILE}` or `{build: FOLDER}`."""
+    code: WrittenCode = added_field()
+    """A folder of this Git repository, or `{git: URL, commit: HASH}`. A writable copy is the working directory."""
     cuda: Annotated[values.Text, pools.dotted("12.5")] | None = None
     """The image's CUDA, to check against the pool, where its tag does not say."""
     args: tuple[values.Text, ...] = ()

@@ -3,6 +3,8 @@
 from mlyard.spec.settings import Images
 
 PYTHON = "python:3.11-slim-bookworm"
+# It unpacks code into pods. This variant is linked statically, so its program also runs in any other image.
+BUSYBOX = "busybox:1.37.0-musl"
 REGISTRY = "registry:2.8.3"
 NVIDIA_DEVICE_PLUGIN = "nvcr.io/nvidia/k8s-device-plugin:v0.20.0"
 JOBSET_VERSION = "0.12.0"

@@ -1,14 +1,17 @@
 """The kinds of spec whose work ends. Defaults are part of the format: run IDs leave them out, so they never change."""
 
 import datetime
+import re
 import zoneinfo
+from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import cronsim
 import pydantic
 
 from mlyard.spec import values
-from mlyard.spec.base import Model, refers_to
+from mlyard.spec.base import Model, added_field, refers_to
+from mlyard.spec.code import Module, PathInTheCode
 from mlyard.spec.containers import Container, Env, Image, Mounts, PodPatch, Resources, VolumeName, spelled_out
 from mlyard.spec.kinds import Role, Spec
 
@@ -76,6 +79,12 @@ def _time_zone(name: str) -> str:
     return name
 
 
+def check_one_start(program: str | None, module: str | None, has_command: bool) -> None:
+    given = [name for name, value in (("program", program), ("module", module), ("command", has_command)) if value]
+    if len(given) > 1:
+        raise ValueError(f"has both a {given[0]} and a {given[1]}; keep one")
+
+
 Program = Annotated[str, pydantic.AfterValidator(_program)]
 Command = tuple[values.Text, ...]
 
@@ -96,6 +105,7 @@ class Tasks(Resources):
     replicas: Annotated[int, pydantic.AfterValidator(_at_least_one)] = 1
     image: Image | None = None
     program: Program | None = None
+    module: Module | None = added_field()
     command: Command | None = None
     args: Command | None = None
     env: Annotated[Env, pydantic.AfterValidator(_no_tf_config)] = pydantic.Field(default={})
@@ -104,8 +114,7 @@ class Tasks(Resources):
 
     @pydantic.model_validator(mode="after")
     def _one_way_to_start(self) -> Self:
-        if self.program and self.command is not None:
-            raise ValueError("has both a program and a command; keep one")
+        check_one_start(self.program, self.module, self.command is not None)
         return self
 
 
@@ -142,6 +151,14 @@ class Work(Spec):
     def ends(self) -> bool:
         return True
 
+    def without_spelled_defaults(self) -> Self:
+        """Clear the fields that only say what mlyard would work out from the others, since those rerun nothing."""
+        return self
+
+    def _cleared_if_same(self, field: str, outcome: Callable[[Self], object]) -> Self:
+        cleared = self.model_copy(update={field: None})
+        return cleared if outcome(cleared) == outcome(self) else self
+
 
 class Repeatable(Work):
     schedule: Annotated[
@@ -155,14 +172,37 @@ class Repeatable(Work):
 class Run(Container, Repeatable):
     """What all kinds of job share."""
 
+    module: Module | None = added_field()
+    """In place of `program`: a module to run with `python -m`."""
     program: Program | None = pydantic.Field(default=None, validate_default=True)
-    """A file or subfolder of the spec's folder, shipped with the modules that it imports; or a path in the image."""
+    """A file or subfolder of `code`, or else of the spec's folder with what it imports; or a path in the image."""
     files: tuple[Annotated[values.RelativePath, refers_to("file")], ...] = ()
-    """Other files of the spec's folder to ship. Patterns such as `conf/*.json` work."""
+    """Without `code`: other files of the spec's folder to ship. Patterns such as `conf/*.json` work."""
+    outputs: Annotated[tuple[PathInTheCode, ...], values.ONE_OR_SEVERAL] = added_field(())
+    """With `code`: folders of the working directory that are kept in `MLYARD_RUN_DIR`."""
     run_volume: VolumeName | None = None
     """The mounted volume that holds `MLYARD_RUN_DIR`. Defaults to the writable one whose path sorts first."""
     tensorboard: bool = False
     """Serve the image's TensorBoard on the folders of all its runs, for `mlyard open`."""
+
+    @pydantic.field_validator("files")
+    @classmethod
+    def _files_are_for_no_code(cls, files: tuple[str, ...], info: pydantic.ValidationInfo) -> tuple[str, ...]:
+        if files and info.data.get("code"):
+            raise ValueError("`code` ships its whole folder already; remove this")
+        return files
+
+    @pydantic.field_validator("outputs")
+    @classmethod
+    def _outputs_are_for_code(cls, outputs: tuple[str, ...], info: pydantic.ValidationInfo) -> tuple[str, ...]:
+        if outputs and info.data.get("code", "invalid") is None:
+            raise ValueError("only `code` gives a working directory to write in; add `code: .`, or remove this")
+        for output in outputs:
+            if re.search(r"[*?:]", output):
+                raise ValueError(f"{output!r} must name one folder, with no '*', '?' or ':'")
+            if outer := [each for each in outputs if output.startswith(f"{each}/")]:
+                raise ValueError(f"{output} is inside {outer[0]}, which is kept already; remove it")
+        return tuple(sorted(set(outputs)))
 
     @pydantic.field_validator("run_volume")
     @classmethod
@@ -188,6 +228,9 @@ class Run(Container, Repeatable):
         """What it needs of its folder besides its programs."""
         return self.files
 
+    def without_spelled_defaults(self) -> Self:
+        return self._cleared_if_same("run_volume", lambda job: job.home)
+
 
 class _Commanded(Model):
     # As a base, it comes before `program`, whose check must see it.
@@ -208,7 +251,8 @@ class Group(Run, _Commanded):
         has_command = info.data.get("command", ()) is not None
         if program and has_command and "command" in info.data:
             raise ValueError("the job has a command too; keep one of the two")
-        if cls.NEEDS_A_PROGRAM and not (program or has_command):
+        check_one_start(program, info.data.get("module"), info.data.get("command") is not None)
+        if cls.NEEDS_A_PROGRAM and not (program or has_command or info.data.get("module", "invalid")):
             raise ValueError("is required; name a Python file, or write `command: []` to run the image as it is")
         return program
 
@@ -223,8 +267,8 @@ class Group(Run, _Commanded):
 
     def as_run_by(self, tasks: Tasks) -> Self:
         own = {key: each for key in ("image", "args", "pod_patch") if (each := getattr(tasks, key)) is not None}
-        if tasks.program or tasks.command is not None:
-            own |= {"program": tasks.program, "command": tasks.command}
+        if tasks.program or tasks.module or tasks.command is not None:
+            own |= {"program": tasks.program, "module": tasks.module, "command": tasks.command}
         return self.model_copy(update=own | {"env": self.env | tasks.env, "volumes": self.volumes | tasks.volumes})
 
 
@@ -282,8 +326,13 @@ class TensorFlowJob(Group):
         if self.servers or not self.parameter_servers:
             return self.servers == "mlyard"
         starts = [self.as_run_by(each) for each in (self.workers, self.parameter_servers)]
-        is_shared = all((each.program, each.args) == (self.program, self.args) for each in starts)
-        return bool(self.program) and is_shared and not any("$(MLYARD_ROLE)" in each for each in self.args)
+        own = (self.program, self.module, self.args)
+        is_shared = all((each.program, each.module, each.args) == own for each in starts)
+        is_told_its_role = any("$(MLYARD_ROLE)" in each for each in self.args)
+        return bool(self.program or self.module) and is_shared and not is_told_its_role
+
+    def without_spelled_defaults(self) -> Self:
+        return super().without_spelled_defaults()._cleared_if_same("servers", lambda job: job.mlyard_serves)
 
     @property
     def tasks(self) -> dict[str, Tasks]:

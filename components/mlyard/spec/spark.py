@@ -10,7 +10,7 @@ import pydantic
 from mlyard.spec import values
 from mlyard.spec.base import Model, refers_to
 from mlyard.spec.containers import Env, PodPatch, Resources
-from mlyard.spec.jobs import Run
+from mlyard.spec.jobs import Run, check_one_start
 from mlyard.spec.kinds import Role
 
 _SIZE = re.compile(r"(\d{1,15}(?:\.\d{1,9})?) ?(?:([kmgtp])i?b?|(b))?", re.IGNORECASE | re.ASCII)
@@ -114,7 +114,7 @@ class SparkJob(Run, _Jar):
 
     kind: Literal["SparkJob"] = "SparkJob"
     program: _Artifact | None = pydantic.Field(default=None, validate_default=True)
-    """A Python file of the spec's folder, shipped with the modules that it imports; or one in the image or at a URL."""
+    """A Python file of `code`, or else of the spec's folder with what it imports; or one in the image or at a URL."""
     driver: Driver = pydantic.Field(default_factory=Driver)
     executors: Executors = pydantic.Field(default_factory=Executors)
     barrier: Annotated[int, pydantic.Field(ge=1, le=10_000)] | None = None
@@ -133,9 +133,10 @@ class SparkJob(Run, _Jar):
     @pydantic.field_validator("program")
     @classmethod
     def _one_application(cls, program: str | None, info: pydantic.ValidationInfo) -> str | None:
-        if "jar" in info.data and bool(program) == bool(info.data["jar"]):
+        check_one_start(program, module := info.data.get("module"), has_command=False)
+        if {"jar", "module"} <= info.data.keys() and bool(program or module) == bool(info.data["jar"]):
             raise ValueError("give either `program: FILE.py`, or `jar: FILE.jar` and its `mainClass`")
-        if program and info.data.get("main_class"):
+        if (program or module) and info.data.get("main_class"):
             raise ValueError("a Python program has no mainClass; remove one of the two")
         return program
 
@@ -163,6 +164,10 @@ class SparkJob(Run, _Jar):
         return (*self.files, *filter(is_shipped, (*filter(None, [self.jar]), *self.jars, *self.py_files)))
 
     @property
+    def is_python(self) -> bool:
+        return bool(self.program or self.module)
+
+    @property
     def cpus_per_task(self) -> int:
         written = self.conf.get("spark.task.cpus", "1")
         return int(written) if re.fullmatch(r"[1-9]\d{0,3}", written, re.ASCII) else 1
@@ -187,7 +192,7 @@ class SparkJob(Run, _Jar):
         written = self.conf.get(f"{prefix}.memoryOverheadFactor") or self.conf.get(
             "spark.kubernetes.memoryOverheadFactor"
         )
-        factor = float(written or (0.4 if self.program else 0.1))
+        factor = float(written or (0.4 if self.is_python else 0.1))
         least = mebibytes(self.conf.get(f"{prefix}.minMemoryOverhead", _LEAST_OVERHEAD))
         return max(int(factor * mebibytes(process.memory)), least, _OVERHEAD_FOR_A_GPU * process.gpus)
 
@@ -197,7 +202,7 @@ class SparkJob(Run, _Jar):
         if isinstance(process, Executors):
             if self.conf.get("spark.memory.offHeap.enabled", "").lower() == "true":
                 total += mebibytes(self.conf.get("spark.memory.offHeap.size", "0"), "b")
-            if self.program:
+            if self.is_python:
                 total += mebibytes(self.conf.get("spark.executor.pyspark.memory", "0"))
         return total
 

@@ -1,0 +1,1 @@
+"""Read the files that specs ship or build from, as Git sees them."""

@@ -29,6 +29,7 @@ benchmark: .venv/.installed  ## The figures in docs/benchmarks.md
 	$(BIN)/python benchmarks/offline.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/runs.py
+	$(BIN)/python benchmarks/large_project.py
 	$(BIN)/python benchmarks/pages.py
 	$(BIN)/python benchmarks/load.py
 	$(BIN)/python benchmarks/search.py $(TABLES)

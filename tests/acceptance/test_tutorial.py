@@ -2,6 +2,8 @@ import re
 import sys
 from pathlib import Path
 
+import pytest
+
 from support import CHECKOUT
 from support.yard import temporary_yard
 
@@ -13,5 +15,7 @@ def test_the_tutorial_works_as_written():
         yard.env |= {f"GIT_{role}_{key}": "test" for role in ("AUTHOR", "COMMITTER") for key in ("NAME", "EMAIL")}
         said = yard.run("bash", "-ec", script).text
         assert not yard.sandbox.folder.exists()
-    for expected in (r"\[worker-1\]", "reruns .*hello", "updates .*web", r"Succeeded.*\n.*Succeeded", "exit code 3"):
+        assert float((yard.root / "ml-platform/weights.txt").read_text().split()[0]) == pytest.approx(1.94)
+    first = (r"\[worker-1\]", "reruns .*hello", "updates .*web", r"Succeeded.*\n.*Succeeded", "exit code 3")
+    for expected in (*first, r"outputs:\n- out", r"RUN +error\s+\w+ +0\.07\d*\s+\w+ +0\.08"):
         assert re.search(expected, said), said

@@ -1,0 +1,2 @@
+steps = 300
+width = 32

@@ -1,0 +1,2 @@
+_target_: digits.data.split
+test_share: 0.25

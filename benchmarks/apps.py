@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from mlyard.repo import scaffold
+from mlyard.repo.scaffolding import scaffold
 from mlyard.tools import process
 from mlyard.tools.sources import Conda
 from mlyard.tools.tool import Tool

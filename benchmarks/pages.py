@@ -13,7 +13,7 @@ import apps
 from timing import measure
 
 from mlyard.cluster.api import Api
-from mlyard.repo import scaffold
+from mlyard.repo.scaffolding import scaffold
 from mlyard.tools import process
 
 EXPERIMENT = """\

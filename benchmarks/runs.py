@@ -14,10 +14,11 @@ from pathlib import Path
 
 import apps
 
-from mlyard.cluster import usage
+from mlyard.api import resources
 from mlyard.cluster.api import Api
-from mlyard.repo import scaffold
-from mlyard.spec import images, resources
+from mlyard.cluster.nodes import usage
+from mlyard.model import images
+from mlyard.repo.scaffolding import scaffold
 from mlyard.tools import process
 
 ROUNDS, WORKERS, NAMESPACE = 5, 4, "mlyard-local"

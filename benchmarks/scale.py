@@ -12,8 +12,8 @@ from pathlib import Path
 import apps
 from timing import measure
 
-from mlyard.repo import scaffold
-from mlyard.spec import images
+from mlyard.model import images
+from mlyard.repo.scaffolding import scaffold
 from mlyard.tools import process
 
 COUNT, EDITS = 200, 5

@@ -10,8 +10,11 @@ import atheris
 
 with atheris.instrument_imports(include=["mlyard"]):
     from mlyard import render
-    from mlyard.repo import InvalidError, repository, spec_files
-    from mlyard.spec import StackSettings, spark, values
+    from mlyard.kinds.spark_job.spec import mebibytes
+    from mlyard.model import values
+    from mlyard.repo import InvalidError, repository
+    from mlyard.repo.reading import spec_files
+    from mlyard.spec import StackSettings
 
 from support import CHECKOUT
 from support.files import zapp, zoe_service
@@ -37,7 +40,7 @@ SETTINGS = StackSettings.model_validate({"cluster": {"sandbox": True}, "images":
 
 
 def quantities(raw):
-    for read in (values.canonical_size, values.canonical_cpu, values.seconds, spark.mebibytes):
+    for read in (values.canonical_size, values.canonical_cpu, values.seconds, mebibytes):
         with contextlib.suppress(ValueError):
             result = read(raw.decode(errors="replace"))
             assert not isinstance(result, str) or read(result) == result

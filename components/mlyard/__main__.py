@@ -1,4 +1,4 @@
-"""`python -m mlyard` is the `mlyard` command."""
+"""Run the `mlyard` command as `python -m mlyard`."""
 
 from mlyard.cli.app import main
 

@@ -1,4 +1,4 @@
-"""Errors that are shown to the user as a message, never as a traceback."""
+"""Define the errors that users see as a message, and never as a traceback."""
 
 from collections.abc import Iterable
 

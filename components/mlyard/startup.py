@@ -1,10 +1,10 @@
-"""Tuning for processes whose time goes mostly into imports."""
+"""Speed up processes whose time goes mostly into imports."""
 
 import atexit
 import gc
 
 
 def collect_garbage_rarely() -> None:
-    """Importing makes many objects and no garbage. Collections during it, and at exit, would only cost time."""
+    """Put off garbage collection. Importing makes many objects and no garbage, so collections only cost time."""
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)

@@ -5,7 +5,7 @@ import datetime
 import pytest
 import yaml
 
-from mlyard.spec import resources
+from mlyard.api import resources
 from support import CHECKOUT
 from support.programs import MORPHLING_CLIENT, SLOW_SERVER
 from support.yard import temporary_yard

@@ -2,7 +2,7 @@
 
 import json
 
-from mlyard.spec import resources
+from mlyard.api import resources
 from support import browser
 from support.yard import temporary_yard
 

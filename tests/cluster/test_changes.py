@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from mlyard.spec import images
+from mlyard.model import images
 from support import observing
 from support.files import app
 from support.programs import file_server, starts, waiting_job

@@ -7,8 +7,8 @@ import time
 
 import pytest
 
+from mlyard.model import images
 from mlyard.sandbox import layout
-from mlyard.spec import images
 from mlyard.tools import catalog
 from support import host, networks
 from support.files import pool

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from mlyard.cluster import kubectl
+from mlyard.model import images
 from mlyard.repo import Repository
-from mlyard.spec import images
 from mlyard.tools import crane, process
 from support.files import app
 from support.programs import file_server, waiting_job

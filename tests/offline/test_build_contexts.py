@@ -2,9 +2,9 @@
 
 import pytest
 
-from mlyard.infra import staging
-from mlyard.repo.content import dockerfiles
-from mlyard.spec.settings import Images
+from mlyard.content import dockerfiles
+from mlyard.infra.images import staging
+from mlyard.model.settings import Images
 from support.files import app, job
 
 STAGED = """

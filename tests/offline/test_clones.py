@@ -11,9 +11,12 @@ import pytest
 from hypothesis import strategies as st
 
 from mlyard import render
-from mlyard.infra import code_images, former_ids, staging
-from mlyard.repo import Repository, edits, workflows
-from mlyard.spec.settings import Images
+from mlyard.infra.engine import former_ids
+from mlyard.infra.images import code_images, staging
+from mlyard.model.settings import Images
+from mlyard.repo import Repository
+from mlyard.repo.editing import edits
+from mlyard.repo.scaffolding import workflows
 from support.fake_api import FakeApi
 from support.files import Files, app, job, volume
 

@@ -8,10 +8,12 @@ import tarfile
 import pytest
 
 from mlyard import render
+from mlyard.api import resources
 from mlyard.errors import MlyardError
-from mlyard.infra import code_images, commits
-from mlyard.repo import Repository, existing_projects, submitted
-from mlyard.spec import resources
+from mlyard.infra.guards import commits
+from mlyard.infra.images import code_images
+from mlyard.repo import Repository, submitted
+from mlyard.repo.scaffolding import existing_projects
 from support import mocked
 from support.files import Files, app, job, spark_job, volume
 
@@ -129,7 +131,7 @@ def test_diff_names_the_files_and_suggests_exclude_only_for_documents(project):
 def test_too_much_code_is_refused_with_the_largest_files_and_without_reading_them(project, monkeypatch):
     for name, size in (("big.ckpt", 400 * 10**6), ("data.bin", 101 * 10**6)):
         os.truncate(project.write(f"models/ranker/{name}", ""), size)
-    monkeypatch.setattr("mlyard.repo.content.trees._blob_on_disk", None)
+    monkeypatch.setattr("mlyard.content.trees._blob_on_disk", None)
     [error] = project.errors()
     assert "limit is 500 MB. The largest: big.ckpt (400.0 MB), data.bin (101.0 MB)" in error
     assert "`exclude`" in error

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from mlyard.errors import MlyardError
-from mlyard.impact import bases
+from mlyard.impact import git_diff
 from mlyard.repo import Repository
 from support.files import Files, app, document, job, pool, volume
 from support.random_edits import Editor
@@ -202,7 +202,7 @@ def test_a_removed_stack_file_is_said_to_stop_nothing(repo):
     repo.set_stack("old", cluster={"sandbox": True}, include=["data"])
     repo.commit()
     (repo.root / "stacks/Pulumi.old.yaml").unlink()
-    assert "stops and deletes nothing" in bases.diff(Repository(repo.root), "HEAD", []).stacks[-1].notes[0]
+    assert "stops and deletes nothing" in git_diff.diff(Repository(repo.root), "HEAD", []).stacks[-1].notes[0]
 
 
 def test_the_base_is_read_as_a_checkout_has_it_and_git_is_left_alone(repo, tmp_path):

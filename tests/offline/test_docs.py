@@ -10,8 +10,9 @@ import yaml
 from mlyard import spec
 from mlyard.cli import examples
 from mlyard.cli.app import app
-from mlyard.repo import repository, spec_files
-from mlyard.spec.base import Model
+from mlyard.model.base import Model
+from mlyard.repo import repository
+from mlyard.repo.reading import spec_files
 from support import CHECKOUT
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md")), *sorted(CHECKOUT.glob("apps/*/README.md"))]

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import strategies
 
 from mlyard.errors import MlyardError
-from mlyard.repo import Repository, edits, splices
+from mlyard.repo import Repository
+from mlyard.repo.editing import edits, yaml_edit
 from support.files import app, job, volume
 
 SPEC = """\
@@ -76,7 +77,7 @@ def test_set_changes_that_value_and_no_other_byte(repo, field, old, new, mark, e
     strategies.text(strategies.characters(exclude_categories=["Cs"])) | strategies.text(" :#,-[]{}&*!|>'\"%@`a1~?\n")
 )
 def test_any_text_reads_back_as_itself(text):
-    assert splices.value_of(splices.scalar(text)) == text
+    assert yaml_edit.value_of(yaml_edit.scalar(text)) == text
 
 
 def test_a_value_that_an_anchor_shares_is_changed_for_one_user_or_not_at_all(repo):

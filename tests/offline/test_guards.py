@@ -5,7 +5,8 @@ import pytest
 from mlyard import render
 from mlyard.controller import runs
 from mlyard.errors import RefusedError
-from mlyard.infra import commits, guards
+from mlyard.infra import guards
+from mlyard.infra.guards import commits
 from mlyard.repo import InvalidError
 from support.deployed import cluster as deployed
 from support.deployed import state_of

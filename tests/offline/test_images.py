@@ -2,11 +2,11 @@ import re
 
 import pytest
 
-from mlyard.infra import staging
-from mlyard.render import images as rendered
-from mlyard.repo import builds, dockerignore
-from mlyard.spec import images
-from mlyard.spec.settings import Images
+from mlyard.content import builds, dockerignore
+from mlyard.infra.images import mirror, staging
+from mlyard.model import images
+from mlyard.model.settings import Images
+from mlyard.pods import images as rendered
 from support import CHECKOUT
 from support.files import Files, app
 
@@ -99,7 +99,7 @@ def test_only_public_images_with_no_replacement_go_to_the_mirror(repo):
         registry={"url": "own.io/ml"},
         images={"mirror": "m.io", "replace": {"old": "a.io/new"}},
     )
-    assert rendered.to_mirror(repo.resolve()) == {"ghcr.io/a/b:1": "m.io/ghcr.io/a/b:1"}
+    assert mirror.wanted(repo.resolve()) == {"ghcr.io/a/b:1": "m.io/ghcr.io/a/b:1"}
 
 
 def test_the_controller_image_has_every_module_that_it_imports_at_the_tested_versions():

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from mlyard.controller import gates
+from mlyard.controller import scheduling_gates
 from support.fake_api import FakeApi
 from support.files import app, document, job, pool, volume
 
@@ -28,7 +28,7 @@ class Cluster(FakeApi):
 
     def step(self):
         """Return the instances that one pass lets start."""
-        gates.reconcile(self, "mlyard-local", "group")
+        scheduling_gates.reconcile(self, "mlyard-local", "group")
         opened = [pod for pod in self.list("Pod") if not pod["spec"]["schedulingGates"] and "status" not in pod]
         for pod in opened:
             self.patch(pod, {"spec": {"nodeName": "one"}, "status": {"containerStatuses": [{"containerID": "1"}]}})

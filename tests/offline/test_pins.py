@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from mlyard.render import images
+from mlyard.pods import images
 from support.files import app, job, volume
 
 DIGEST = "sha256:" + "a" * 64

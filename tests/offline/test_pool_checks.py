@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from mlyard.spec import gpus
+from mlyard.model import gpus
 from support.files import app, job, pool, volume
 
 

@@ -2,8 +2,8 @@ import copy
 
 import pytest
 
-from mlyard.cluster import gpus
-from mlyard.cluster.usage import Usage
+from mlyard.cluster.nodes import gpus
+from mlyard.cluster.nodes.usage import Usage
 from mlyard.controller import lost_pods, pools, runs
 from support.deployed import cluster
 from support.files import app, experiment, job, pool
@@ -172,5 +172,5 @@ def test_an_evicted_pod_is_written_off_only_if_its_node_does_not_answer(deploy, 
     pod["metadata"]["deletionTimestamp"] = "2000-01-01T00:00:00Z"
     api.patch(api.get("Node", "a"), {"status": {"conditions": [{"type": "Ready", "status": is_ready}]}})
     pod["metadata"]["finalizers"] = ["job-tracking"]
-    lost_pods.write_off(api, [api.create(pod)])
+    lost_pods.force_delete(api, [api.create(pod)])
     assert api.list("Pod")[0]["status"]["phase"] == ("Failed" if is_written_off else "Running")

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mlyard import spec
-from mlyard.spec.values import size_in_bytes
+from mlyard.model.values import size_in_bytes
 
 
 @pytest.mark.parametrize(

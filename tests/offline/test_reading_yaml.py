@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mlyard.repo import documents
+from mlyard import documents
 
 APP = """\
 apiVersion: mlyard/v1

@@ -6,9 +6,9 @@ import subprocess
 import pytest
 
 from mlyard import render
-from mlyard.infra import locks, recovery
-from mlyard.infra.change import Change
-from mlyard.infra.state import State
+from mlyard.infra.engine import locks, recovery
+from mlyard.infra.engine.state import State
+from mlyard.infra.guards.change import Change
 from support.deployed import applied, cluster, state_of
 from support.files import app, job, volume
 

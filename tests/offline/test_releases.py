@@ -6,11 +6,11 @@ import jsonschema
 import pytest
 
 from mlyard import render
-from mlyard.cluster import results
+from mlyard.api import resources
+from mlyard.cluster.workloads import results
 from mlyard.controller import runs
 from mlyard.impact import effects
 from mlyard.repo import Repository
-from mlyard.spec import resources
 from support import CHECKOUT, mocked
 from support.fake_api import FakeApi
 

@@ -5,7 +5,8 @@ import markdown_it
 from hypothesis import strategies
 
 from mlyard.impact import formats
-from mlyard.impact.report import Change, Effect, Report, StackReport
+from mlyard.impact.report import Change, Report, StackReport
+from mlyard.model.effects import Effect
 
 PIECES = [
     "@team",

@@ -1,6 +1,6 @@
 import pytest
 
-from mlyard.cluster import rollouts
+from mlyard.cluster.workloads import rollouts
 from support.fake_api import FakeApi
 
 SERVER = [rollouts.Workload("Deployment", "ns", "web")]
@@ -26,7 +26,7 @@ def rolling_out(status, *others):
         named("Deployment", "web", spec={"replicas": 1}, status={"observedGeneration": 1}),
         named("ReplicaSet", "old", "web", revision="1"),
         named("ReplicaSet", "new", "web"),
-        named("Pod", "pod", "new", spec={}, status=status),
+        named("Pod", "pod", "new", spec={"containers": [{"name": "main"}]}, status=status),
         *others,
     )
 

@@ -8,8 +8,8 @@ import threading
 
 import pytest
 
-from mlyard.cluster import logs
-from mlyard.cluster import runs as people
+from mlyard.cluster.workloads import logs
+from mlyard.cluster.workloads import runs as people
 from mlyard.controller import order, records
 from support.controlled import A, B, C, Cluster
 

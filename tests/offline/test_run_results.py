@@ -7,8 +7,9 @@ import pytest
 
 from mlyard import render
 from mlyard.cli import output
-from mlyard.cluster import locations, pods, runs, status
 from mlyard.cluster.api import ApiError
+from mlyard.cluster.files import locations
+from mlyard.cluster.workloads import pods, runs, status
 from mlyard.controller import run_results
 from mlyard.controller import runs as controller
 from mlyard.errors import MlyardError

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mlyard.formats import shell
-from mlyard.repo import foreign, repository, spec_files
+from mlyard.repo import repository
+from mlyard.repo.reading import foreign, spec_files
 from support import CHECKOUT
 
 CORPUS = CHECKOUT.parent / "shared/corpus/spark-submit"

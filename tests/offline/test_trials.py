@@ -7,9 +7,11 @@ import json
 import grpc
 import pytest
 
-from mlyard.cluster import results
+from mlyard.cluster.workloads import results
 from mlyard.controller import result_service, runs
-from mlyard.repo import Repository, adoption, edits
+from mlyard.kinds.serving_experiment import adoption
+from mlyard.repo import Repository
+from mlyard.repo.editing import edits
 from mlyard.tuning import report, tables
 from support.deployed import cluster
 from support.fake_api import KilledError
@@ -169,7 +171,9 @@ def test_adopt_writes_where_it_takes_effect_and_says_what_it_could_not(repo, dep
     found = finish(deploy(parameters=PARAMETERS | {"load.batch": [8]}, load=load), repo)
     repo.set_stack(overrides={"web": {"services": {"server": {"cpu": 3}}}})
     repository, run_id = Repository(repo.root), repo.resolve().specs["tune"].run_id
-    said = list(adoption.adopt(draft := edits.Draft(repository), repository.resolve("local"), found, override=False))
+    said = list(
+        adoption.adopt((draft := edits.Draft(repository)).set_field, repository.resolve("local"), found, override=False)
+    )
     assert {path.name for path in draft.write()} == {"Pulumi.local.yaml", "app.yaml"}
     assert ("has changed since" in said[0], said[1].startswith("not written: load.batch=8")) == (True, True)
     specs = repo.resolve().specs

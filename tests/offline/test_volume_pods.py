@@ -4,11 +4,11 @@ import time
 
 import pytest
 
-from mlyard.cluster import volume_pods
 from mlyard.cluster.api import ApiError
-from mlyard.cluster.run_folders import Folder
+from mlyard.cluster.files import volume_pods
+from mlyard.cluster.files.run_folders import Folder
 from mlyard.errors import MlyardError
-from mlyard.render import images
+from mlyard.infra.images import mirror
 from support.fake_api import FakeApi
 from support.files import volume
 
@@ -52,7 +52,7 @@ def test_the_image_comes_from_the_mirror_with_its_pull_secret_and_a_reader_canno
     repo.set_stack(images={"mirror": "localhost:30500/mirror"})
     pod = pod_on(Namespace(), repo)
     [container] = pod["containers"]
-    assert container["image"] == images.to_mirror(repo.resolve())["python:3.11-slim-bookworm"]
+    assert container["image"] == mirror.wanted(repo.resolve())["python:3.11-slim-bookworm"]
     assert (pod["imagePullSecrets"], container["volumeMounts"][0]["readOnly"]) == ([{"name": "mlyard-pull"}], True)
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from mlyard.repo import Repository, workflows
+from mlyard.repo import Repository
+from mlyard.repo.scaffolding import workflows
 from mlyard.tools.github import MARKER
 from support import CHECKOUT, github
 from support.files import Files, app

@@ -9,7 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mlyard import render
-from mlyard.repo import Repository, catalog, repository, spec_files, zapp_endpoint
+from mlyard.repo import Repository, repository
+from mlyard.repo.reading import spec_files, zapp_endpoint
+from mlyard.repo.scaffolding import catalog
+from mlyard.text import as_yaml
 from support import zapps
 from support.breaking import read_with_one_part_broken
 from support.files import pool, zapp, zoe_service
@@ -154,7 +157,7 @@ def test_import_renders_to_the_same_objects(repo, source):
     before = render.objects(repo.resolve())
     models, _ = repository.standalone(spec_files.read_files([file]))
     shutil.rmtree(file.parent)
-    repo.write("apps/theirs/app.yaml", render.text.as_yaml(each.as_written() for each in models).encode())
+    repo.write("apps/theirs/app.yaml", as_yaml(each.as_written() for each in models).encode())
     assert render.objects(repo.resolve()) == before
 
 

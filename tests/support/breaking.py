@@ -5,7 +5,8 @@ import copy
 import yaml
 from hypothesis import strategies as st
 
-from mlyard.repo import repository, spec_files
+from mlyard.repo import repository
+from mlyard.repo.reading import spec_files
 from support import CHECKOUT
 
 

@@ -1,9 +1,9 @@
 """A cluster and a Pulumi state as an `up` would leave them."""
 
 from mlyard import render
-from mlyard.infra.state import State
-from mlyard.render.metadata import fingerprint
-from mlyard.spec import resources
+from mlyard.api import resources
+from mlyard.infra.engine.state import State
+from mlyard.pods.metadata import fingerprint
 from support.fake_api import FakeApi
 
 

@@ -8,8 +8,9 @@ from pathlib import Path
 import yaml
 
 from mlyard import render
-from mlyard.impact import bases
-from mlyard.repo import Repository, scaffold
+from mlyard.impact import git_diff
+from mlyard.repo import Repository
+from mlyard.repo.scaffolding import scaffold
 
 _TESTER = {"NAME": "test", "EMAIL": "test@example.com"}
 
@@ -148,7 +149,7 @@ class Files:
         return self.git("rev-parse", "HEAD")
 
     def diff(self, base="HEAD", stack="local"):
-        return bases.diff(Repository(self.root), base, [stack]).stacks[0]
+        return git_diff.diff(Repository(self.root), base, [stack]).stacks[0]
 
     def effects(self, base="HEAD", stack="local"):
         return {change.name: str(change.effect) for change in self.diff(base, stack).changes}

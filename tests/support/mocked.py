@@ -6,7 +6,7 @@ import json
 import pulumi
 
 from mlyard.infra import components
-from mlyard.infra.state import State
+from mlyard.infra.engine.state import State
 from support.fake_api import FakeApi
 
 

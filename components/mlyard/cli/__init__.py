@@ -1,1 +1,1 @@
-"""Commands: parse, call, print. Each imports what it needs when it runs, so that the others start quickly."""
+"""Parse a command, call the code that does its work, and print. Each imports that code only when it runs."""

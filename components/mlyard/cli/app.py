@@ -1,4 +1,4 @@
-"""The `mlyard` command."""
+"""Put the commands together as `mlyard`."""
 
 import io
 import os

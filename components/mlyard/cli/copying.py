@@ -1,4 +1,4 @@
-"""Commands that list and copy the files of runs and volumes."""
+"""Define the commands that list and copy the files of runs and volumes."""
 
 import contextlib
 from collections.abc import Iterator
@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mlyard.cli.output import Format, FormatOption, StackOption, blanked, print_json, print_table, table
+from mlyard.cli.output import Format, FormatOption, StackOption, print_json, print_table, table
+from mlyard.text import blanked, counted
 from mlyard.tools.process import say
 
 if TYPE_CHECKING:
-    from mlyard.cluster.locations import Location
+    from mlyard.cluster.files.locations import Location
     from mlyard.runtime.transfer import Entry, Progress
 
 RunOption = Annotated[str | None, typer.Option(help="The ID of an earlier run, from `mlyard status NAME`.")]
@@ -25,8 +26,8 @@ def ls(
     """List the files in the folder of a job's run, or in a volume."""
     from rich.filesize import decimal
 
-    from mlyard.cli import connection
-    from mlyard.cluster import volume_files
+    from mlyard.cluster.files import volume_files
+    from mlyard.operations import connection
 
     where = _location(target if ":" in target else f"{target}:")
     if where is None:
@@ -50,8 +51,8 @@ def cp(
     """Copy a file or a folder from a job's run or a volume, or to a volume. Nothing appears until it is whole."""
     from rich.filesize import decimal
 
-    from mlyard.cli import connection
-    from mlyard.cluster import volume_files
+    from mlyard.cluster.files import volume_files
+    from mlyard.operations import connection
 
     remote_source, remote_destination = _location(source), _location(destination)
     if not (source and destination) or bool(remote_source) == bool(remote_destination):
@@ -70,12 +71,11 @@ def cp(
     if output is Format.JSON:
         print_json(done._asdict())
     else:
-        files = "1 file" if done.files == 1 else f"{done.files:,} files"
-        say(f"Copied {files} ({decimal(done.size)}) to {blanked(done.destination)}")
+        say(f"Copied {counted(done.files, 'file')} ({decimal(done.size)}) to {blanked(done.destination)}")
 
 
 def _location(written: str) -> "Location | None":
-    from mlyard.cluster.locations import Location
+    from mlyard.cluster.files.locations import Location
 
     location = Location.parse(written)
     if location and location.climbs:

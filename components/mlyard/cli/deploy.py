@@ -1,4 +1,4 @@
-"""Commands that run the Pulumi engine."""
+"""Define the commands that run the Pulumi engine."""
 
 import enum
 import os
@@ -14,10 +14,10 @@ from mlyard.cli.output import Format, FormatOption, StackOption, print_json, pri
 from mlyard.tools.process import say
 
 if TYPE_CHECKING:
-    from mlyard.cluster.status import Row
-    from mlyard.infra.locks import LockedError
-    from mlyard.infra.updates import TakesOver
-    from mlyard.repo import ResolvedStack
+    from mlyard.cluster.workloads.rows import Row
+    from mlyard.infra.engine.locks import LockedError
+    from mlyard.infra.engine.updates import TakesOver
+    from mlyard.resolved import ResolvedStack
 
 
 class Guard(enum.StrEnum):
@@ -64,8 +64,8 @@ def destroy(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask at a terminal.")] = False,
 ) -> None:
     """Stop and remove what the stack runs. Protected volumes, stored images and the record of runs stay."""
-    from mlyard.cli import connection
-    from mlyard.infra import updates
+    from mlyard.infra.engine import updates
+    from mlyard.operations import connection
 
     api, deployed = connection.open_stack(stack)
     if not yes and sys.stdin.isatty():
@@ -78,9 +78,9 @@ def destroy(
 
 def env(stack: StackOption = "local", output: FormatOption = Format.TEXT) -> None:
     """Print exports that point plain pulumi and kubectl at the stack: eval "$(mlyard env)"."""
-    from mlyard.cli import connection
     from mlyard.cluster import kubectl
     from mlyard.infra import engine
+    from mlyard.operations import connection
 
     _, deployed = connection.open_stack(stack)
     variables = connection.cluster_variables(deployed) | connection.engine_of(deployed).environment()
@@ -93,9 +93,10 @@ def env(stack: StackOption = "local", output: FormatOption = Format.TEXT) -> Non
 
 
 def _update(name: str, flags: list[str], allow: list[Guard], takes_over: "TakesOver | None") -> None:
-    from mlyard.cli import connection
-    from mlyard.cluster import status
-    from mlyard.infra import commits, updates
+    from mlyard.cluster.workloads import status
+    from mlyard.infra.engine import updates
+    from mlyard.infra.guards import commits
+    from mlyard.operations import connection
 
     if allow:
         # The program runs the guards again, for the sake of plain `pulumi up`.
@@ -109,16 +110,14 @@ def _update(name: str, flags: list[str], allow: list[Guard], takes_over: "TakesO
 
 
 def _say_what_next(stack: "ResolvedStack", rows: list["Row"]) -> None:
-    from mlyard import spec
-
     steps: dict[str, str] = {}
-    tuners = [row.name for row in rows if row.kind == "ServingExperiment"]
+    tuners = [row.name for row in rows if row.category == "experiments"]
     if job := next((row.name for row in rows if row.run_id and row.name not in tuners), None):
         steps |= {f"logs {job} --follow": "watch the job", f"wait {job}": "exit 0 once it has succeeded"}
-    apps = (each.spec for each in stack.specs.values() if isinstance(each.spec, spec.App) and not each.spec.ends)
-    if served := next(((app, name) for app in apps for name, each in app.services.items() if each.ports), None):
-        app, service = served
-        steps[f"open {app.name}" + f"/{service}" * (len(app.services) > 1)] = "reach the server from this machine"
+    apps = {name: each.spec.reachable_services for name, each in stack.specs.items() if not each.spec.ends}
+    if served := next(((app, name) for app, its in apps.items() for name, each in its.items() if each.ports), None):
+        target = "/".join(served) if len(apps[served[0]]) > 1 else served[0]
+        steps[f"open {target}"] = "reach the server from this machine"
     steps |= {f"experiment results {name}": "see its trials" for name in tuners[:1]}
     steps |= {"ui": "follow all of it in a browser"} if rows else {"new job NAME": "write your first spec"}
     option = "" if stack.name == "local" else f" --stack {stack.name}"

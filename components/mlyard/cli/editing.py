@@ -1,17 +1,17 @@
-"""Commands that edit specs and stack files, keeping their comments and layout. None of them deploys."""
+"""Define the commands that edit specs and stack files. None of them deploys."""
 
-import json
+import contextlib
 import re
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mlyard.errors import MlyardError
+from mlyard.text import printable
 from mlyard.tools.process import say
 
 if TYPE_CHECKING:
-    from mlyard.repo import Repository
-    from mlyard.repo.edits import Draft
+    from mlyard.repo.editing.edits import Draft
 
 Name = Annotated[str, typer.Argument(help="A spec.")]
 InStack = Annotated[str | None, typer.Option("--stack", "-s", help="Edit this stack's overrides, and not the spec.")]
@@ -23,16 +23,13 @@ def set_fields(
     stack: InStack = None,
 ) -> None:
     """Set fields of a spec. A value in brackets or quotes is YAML, and `null` removes the field."""
-    from mlyard.repo import Repository, edits
-
     name, _, service = target.partition("/")
-    draft = edits.Draft(repository := Repository.current())
-    for each in fields:
-        field, equals, value = each.partition("=")
-        if not equals:
-            raise typer.BadParameter(f"{each!r} has no value; write {each}=VALUE")
-        draft.set_field(name, f"services.{service}.{field}" if service else field, value, stack)
-    write(repository, draft, name)
+    with editing(name) as draft:
+        for each in fields:
+            field, equals, value = each.partition("=")
+            if not equals:
+                raise typer.BadParameter(f"{each!r} has no value; write {each}=VALUE")
+            draft.set_field(name, f"services.{service}.{field}" if service else field, value, stack)
 
 
 def scale(
@@ -41,14 +38,11 @@ def scale(
     stack: InStack = None,
 ) -> None:
     """Edit the size of a pool, a service or a job. A job of another size runs again."""
-    from mlyard.repo import Repository, edits, scaling
-
     if not re.fullmatch(r"[+-]?[0-9]{1,4}", size):
         raise typer.BadParameter(f"{size!r} is not a size; write 4, +1 or -1")
     name, _, service = target.partition("/")
-    draft = edits.Draft(repository := Repository.current())
-    scaling.scale(draft, draft.written(name, stack), service, size, stack)
-    write(repository, draft, name)
+    with editing(name) as draft:
+        draft.set_field(name, *draft.written(name, stack).scaled(service, size), stack)
 
 
 def resize(
@@ -57,20 +51,14 @@ def resize(
     stack: InStack = None,
 ) -> None:
     """Edit a volume's size. It grows in place at the next `up`, and keeps its files."""
-    from mlyard.repo import Repository, edits, scaling
-
-    draft = edits.Draft(repository := Repository.current())
-    scaling.resize(draft, draft.written(name, stack), size, stack)
-    write(repository, draft, name)
+    with editing(name) as draft:
+        draft.set_field(name, *draft.written(name, stack).resized(size), stack)
 
 
 def rerun(name: Name, stack: InStack = None) -> None:
     """Raise a job's `rerun`, so that the next `up` runs it again in a new folder."""
-    from mlyard.repo import Repository, edits
-
-    draft = edits.Draft(repository := Repository.current())
-    draft.rerun(name, stack)
-    write(repository, draft, name)
+    with editing(name) as draft:
+        draft.rerun(name, stack)
 
 
 def promote(
@@ -79,48 +67,22 @@ def promote(
     target: Annotated[str, typer.Option("--to", help="The stack to pin it in.")],
 ) -> None:
     """Pin a spec in one stack to the commit and the image digests that another runs."""
-    from mlyard.cli import connection
-    from mlyard.infra import promotion
-    from mlyard.repo import Repository, edits, splices
+    from mlyard.operations import promotion
 
     if source == target:
         raise typer.BadParameter("--from and --to name the same stack")
-    draft = edits.Draft(repository := Repository.current())
-    repository.stack(target)
-    api, deployed = connection.open_stack(source)
-    pin = promotion.pin_of(api, repository, deployed, name)
-    if isinstance(repository.written_setting(target, "pins").get(name), str):
-        draft.set_setting(target, ["pins", name], "{}")
-    draft.set_setting(target, ["pins", name, "ref"], json.dumps(pin.ref))
-    draft.set_setting(target, ["pins", name, "promotedFrom"], splices.scalar(source))
-    draft.set_setting(target, ["pins", name, "images"], None)
-    for role, reference in pin.images.items():
-        draft.set_setting(target, ["pins", name, "images", role], splices.scalar(reference))
-    if name not in draft.checked().resolve(target).specs:
-        raise MlyardError(f"Stack {target} leaves out {name}. Add it to its mlyard:include first.")
-    write(repository, draft, name)
+    with editing(name) as draft:
+        promotion.promote(draft, name, source, target)
 
 
-def write(repository: "Repository", draft: "Draft", name: str) -> None:
-    """Write the draft if it is valid, and say what it does on each stack."""
-    from mlyard.impact import comparison, formats
-    from mlyard.impact.outlines import Side
-    from mlyard.repo import InvalidError
+@contextlib.contextmanager
+def editing(name: str) -> Iterator["Draft"]:
+    """Yield a draft. Then write it if it is valid, and say what it does to the spec `name` on each stack."""
+    from mlyard.impact import comparison
+    from mlyard.repo import Repository
+    from mlyard.repo.editing.edits import Draft
 
-    edited, lines = draft.checked(), []
-    for stack_name in repository.stack_names:
-        try:
-            before, after = repository.resolve(stack_name), edited.resolve(stack_name)
-        except InvalidError:
-            continue
-        changes = comparison.compare(after, Side.of(before), Side.of(after)).changes
-        lines += [
-            f"  {stack_name}: {each.name} {each.effect}: {'; '.join(each.causes + each.notes)}" for each in changes
-        ]
-        if not changes and name in after.specs:
-            why = "pins" if after.specs[name].pin else "overrides" if name in after.settings.overrides else ""
-            lines.append(f"  {stack_name}: no change" + f"; it {why} {name}" * bool(why))
-    written = draft.write()
-    say(
-        "\n".join([f"wrote {file}" for file in written] + [*map(formats.printable, lines)]) if written else "No change."
-    )
+    yield (draft := Draft(Repository.current()))
+    effects = list(comparison.of_edit(draft.repository, draft.checked(), name))
+    written = [f"wrote {file}" for file in draft.write()]
+    say("\n".join([*written, *(f"  {printable(each)}" for each in effects)]) if written else "No change.")

@@ -1,4 +1,4 @@
-"""What `--help` shows under each command."""
+"""List the examples that `--help` shows under each command."""
 
 EXAMPLES = {
     "init": ["my-platform --examples", "--context kind-kind"],

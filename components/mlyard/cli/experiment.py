@@ -1,4 +1,4 @@
-"""Commands for experiments' results."""
+"""Define the commands that read experiments' results."""
 
 import enum
 import itertools
@@ -13,6 +13,7 @@ import typer
 from mlyard.cli import editing
 from mlyard.cli.output import Format, FormatOption, StackOption, print_json, print_table, table
 from mlyard.errors import MlyardError
+from mlyard.text import printable
 from mlyard.tools.process import last_lines, say
 
 app = typer.Typer(no_args_is_help=True, help="Read, report, adopt and replay the results of experiments.")
@@ -41,7 +42,6 @@ def results(
     output: Annotated[TableFormat, typer.Option("--format", help="How to print.")] = TableFormat.TEXT,
 ) -> None:
     """Print every trial, and the winner against the baseline."""
-    from mlyard.impact.formats import printable
     from mlyard.tuning import tables
 
     found = _read(name, stack, run)
@@ -79,17 +79,16 @@ def adopt(
     override: Annotated[bool, typer.Option("--override", help="Edit the stack's overrides, and not the app.")] = False,
 ) -> None:
     """Write the winner into its app's spec, ready for a pull request."""
-    from mlyard.impact.formats import printable
-    from mlyard.repo import Repository, adoption, edits
+    from mlyard.kinds.serving_experiment import adoption
     from mlyard.tuning import tables
 
     found = _read(name, stack, run)
     if found["winner"] is None:
         raise MlyardError(printable(tables.verdict(found)))
-    draft = edits.Draft(repository := Repository.current())
-    for line in [tables.verdict(found), *adoption.adopt(draft, repository.resolve(stack), found, override=override)]:
-        say(printable(line))
-    editing.write(repository, draft, found["target"]["app"])
+    with editing.editing((found["target"] or {}).get("app", name)) as draft:
+        notes = adoption.adopt(draft.set_field, draft.repository.resolve(stack), found, override=override)
+        for line in [tables.verdict(found), *notes]:
+            say(printable(line))
 
 
 @app.command()
@@ -109,7 +108,6 @@ def replay(
     output: FormatOption = Format.TEXT,
 ) -> None:
     """Run the search against recorded results, with no cluster. A row with empty metrics is a failed trial."""
-    from mlyard.impact.formats import printable
     from mlyard.tuning import goals, tables
     from mlyard.tuning import replay as replays
 
@@ -149,7 +147,7 @@ def _typed(point: Any) -> dict[str, object]:
 
 
 def _read(name: str, stack: str, run: str | None) -> dict[str, Any]:
-    from mlyard.cli import connection
-    from mlyard.cluster import results as stored
+    from mlyard.cluster.workloads import results as stored
+    from mlyard.operations import connection
 
     return stored.read(*connection.open_stack(stack), name, run)

@@ -1,4 +1,4 @@
-"""Commands that need only the files: no Pulumi and no cluster."""
+"""Define the commands that need only the files, and neither Pulumi nor a cluster."""
 
 import dataclasses
 import json
@@ -10,6 +10,8 @@ from typing import Annotated
 import typer
 
 from mlyard.cli.output import Format, FormatOption, StackOption, print_json, print_table, table
+from mlyard.errors import MlyardError
+from mlyard.text import as_yaml, decode, printable
 
 
 def init(
@@ -18,7 +20,7 @@ def init(
     context: Annotated[str | None, typer.Option(help="Run `local` on this kube context, not on the sandbox.")] = None,
 ) -> None:
     """Make a repository with a `local` stack. In an existing one, add only what is missing."""
-    from mlyard.repo import scaffold
+    from mlyard.repo.scaffolding import scaffold
     from mlyard.tools.sources import ARCH
 
     written = scaffold.init(folder, examples=examples)
@@ -43,8 +45,9 @@ def new(
     ] = None,
 ) -> None:
     """Write a spec that works as it is, to edit from there."""
-    from mlyard.repo import Repository, existing_projects, scaffold
-    from mlyard.repo import catalog as apps
+    from mlyard.repo import Repository
+    from mlyard.repo.scaffolding import catalog as apps
+    from mlyard.repo.scaffolding import existing_projects, scaffold
 
     if len(words) != (1 if source else 2):
         raise typer.BadParameter("write `mlyard new KIND NAME`, or `mlyard new NAME --from APP`")
@@ -74,10 +77,9 @@ def catalog(
     output: FormatOption = Format.TEXT,
 ) -> None:
     """List the repository's apps, with their versions, READMEs, logos and options."""
-    from mlyard.errors import MlyardError
-    from mlyard.impact.formats import printable
-    from mlyard.repo import Repository, documents, problems
-    from mlyard.repo import catalog as apps
+    from mlyard import documents, problems
+    from mlyard.repo import Repository
+    from mlyard.repo.scaffolding import catalog as apps
 
     everything = apps.listings(repository := Repository.current())
     for problem in (errors := [each for each in repository.contents.problems if each.severity == "error"]):
@@ -106,7 +108,7 @@ def catalog(
         rows = ([f"{each['key']}.{each['name']}", json.dumps(each["default"]), each["description"]] for each in options)
         print_table(table(["OPTION", "DEFAULT", "MEANING"], rows))
     if name and (readme := listed[0].readme):
-        text = documents.decode(documents.read_bytes(repository.root / readme), "replace")
+        text = decode(documents.read_bytes(repository.root / readme), "replace")
         print("", *map(printable, text.splitlines()), sep="\n")
     raise typer.Exit(int(bool(errors)))
 
@@ -121,10 +123,11 @@ def validate(
     port: Annotated[int, typer.Option(min=0, max=65535, help="For --serve.")] = 5001,
 ) -> None:
     """Report every problem in the specs and stack files. Given files, it also works outside a repository."""
-    from mlyard.repo import InvalidError, Repository, problems, repository
+    from mlyard import problems
+    from mlyard.repo import InvalidError, Repository, repository
 
     if serve:
-        from mlyard.repo import zapp_endpoint
+        from mlyard.repo.reading import zapp_endpoint
 
         with zapp_endpoint.serving(port) as url:
             print(url, flush=True)
@@ -151,10 +154,9 @@ def render(
     ] = False,
 ) -> None:
     """Print the stack's Kubernetes objects. Secrets are printed without their values."""
+    from mlyard import problems
     from mlyard import render as renderer
-    from mlyard.errors import MlyardError
-    from mlyard.render import text
-    from mlyard.repo import Repository, problems
+    from mlyard.repo import Repository
 
     if output not in ("yaml", "text", "json"):
         raise typer.BadParameter("must be yaml or json", param_hint="--format")
@@ -175,11 +177,10 @@ def render(
     if output == "json":
         print_json(objects)
     else:
-        sys.stdout.write(text.as_yaml(objects))
+        sys.stdout.write(as_yaml(objects))
 
 
 def _print_files(sizes: dict[str, int], *, as_json: bool) -> None:
-    from mlyard.impact.formats import printable
 
     if as_json:
         print_json({"files": [{"path": path, "size": size} for path, size in sizes.items()]})
@@ -193,9 +194,9 @@ def import_file(
     output: Annotated[str, typer.Option("--format", help="yaml or json.")] = "yaml",
 ) -> None:
     """Print another tool's file as mlyard specs, and say on standard error what does not carry over."""
-    from mlyard.errors import MlyardError
-    from mlyard.render import text
-    from mlyard.repo import InvalidError, problems, repository, spec_files
+    from mlyard import problems
+    from mlyard.repo import InvalidError, repository
+    from mlyard.repo.reading import spec_files
 
     if output not in ("yaml", "text", "json"):
         raise typer.BadParameter("must be yaml or json", param_hint="--format")
@@ -210,7 +211,7 @@ def import_file(
     if output == "json":
         print_json(written)
     else:
-        sys.stdout.write(text.as_yaml(written, allow_unicode=True))
+        sys.stdout.write(as_yaml(written, allow_unicode=True))
 
 
 def schema(
@@ -219,7 +220,8 @@ def schema(
     output: Annotated[Format, typer.Option("--format", hidden=True)] = Format.JSON,
 ) -> None:
     """Print the JSON Schema with which editors complete and check specs."""
-    from mlyard.repo import Repository, scaffold
+    from mlyard.repo import Repository
+    from mlyard.repo.scaffolding import scaffold
     from mlyard.spec import schema as schemas
 
     if write:

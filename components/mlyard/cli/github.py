@@ -1,4 +1,4 @@
-"""Commands that write the GitHub workflows, and those that the workflows call."""
+"""Define the commands that write the GitHub workflows, and those that the workflows call."""
 
 import os
 from pathlib import Path
@@ -22,7 +22,7 @@ _SUMMARY_BYTES = 1_000_000
 def workflows(check: Annotated[bool, typer.Option("--check", help="Only fail if any is out of date.")] = False) -> None:
     """Write the GitHub workflows from the stacks' `ci` settings."""
     from mlyard.repo import Repository
-    from mlyard.repo import workflows as generator
+    from mlyard.repo.scaffolding import workflows as generator
 
     outdated = generator.outdated(Repository.current())
     if check and outdated:

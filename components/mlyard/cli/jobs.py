@@ -1,10 +1,10 @@
-"""Commands that start and stop runs without a commit."""
+"""Define the commands that start and stop runs without a commit."""
 
 import enum
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -12,10 +12,6 @@ from mlyard.cli import live
 from mlyard.cli.output import Format, FormatOption, StackOption
 from mlyard.errors import MlyardError
 from mlyard.tools.process import say
-
-if TYPE_CHECKING:
-    from mlyard.cluster.api import Api
-    from mlyard.repo import Stack
 
 
 class Framework(enum.StrEnum):
@@ -55,14 +51,14 @@ def submit(
     ] = None,
 ) -> None:
     """Start a run that is not in Git, and follow its log. Ctrl-C leaves it running, and no `up` removes it."""
-    from mlyard.render.metadata import present
+    from mlyard.pods.metadata import compact
     from mlyard.repo import Repository, submitted
 
-    fields: dict[str, Any] = present(
+    fields: dict[str, Any] = compact(
         name=name,
         image=image,
         args=arguments,
-        workers=present(replicas=workers, gpus=gpus, cpu=cpu, memory=memory, pool=pool),
+        workers=compact(replicas=workers, gpus=gpus, cpu=cpu, memory=memory, pool=pool),
         parameterServers={"replicas": ps} if ps else None,
         volumes=_pairs(volume, "--volume"),
         env=_pairs(env, "--env"),
@@ -70,7 +66,7 @@ def submit(
         team=team,
     )
     if framework in (Framework.PYTORCH, Framework.NONE):
-        fields |= present(kind="Job", framework="pytorch" if framework is Framework.PYTORCH else None)
+        fields |= compact(kind="Job", framework="pytorch" if framework is Framework.PYTORCH else None)
     repository = Repository.current()
     entry = submitted.entry_for(repository, stack, target, like, fields, code)
     entry = entry if save else submitted.with_own_name(entry)
@@ -82,19 +78,11 @@ def submit(
             say(f"wrote {path}")
         return
 
-    from mlyard import render
-    from mlyard.cli import connection
-    from mlyard.cluster import runs
-    from mlyard.infra import code_images, commits
-    from mlyard.spec import resources
+    from mlyard.operations import jobs
 
-    api, resolved = connection.as_on_its_cluster(resolved)
-    code_images.push_missing(api, resolved, entry.name)
-    objects = render.spec_objects(resolved, entry.name)
-    runs.submit(api, objects, commits.describe(resolved)[resources.COMMIT])
+    run_id = jobs.submit(resolved, entry.name)
     if detach:
-        facts = {"name": entry.name, "runId": resolved.specs[entry.name].run_id}
-        print(json.dumps(facts) if output is Format.JSON else entry.name)
+        print(json.dumps({"name": entry.name, "runId": run_id}) if output is Format.JSON else entry.name)
         return
     say(f"Submitted {entry.name}. Ctrl-C leaves it running, and `mlyard cancel {entry.name}` stops it.")
     live.logs(entry.name, stack, follow=True, output=output)
@@ -108,48 +96,26 @@ def cancel(
     stack: StackOption = "local",
 ) -> None:
     """Stop runs and free their GPUs. They stay cancelled through later commits, until `retry`."""
-    from mlyard.cli import connection
-    from mlyard.cluster import runs
-    from mlyard.spec import resources
+    from mlyard.operations import jobs
 
-    if bool(names) == everything:
-        raise typer.BadParameter("give either the jobs' names or --all")
-    api, deployed = connection.open_stack(stack)
-    going = {run["spec"]["submission"]: run for run in runs.going(api, deployed)}
-    for name in [name for name in names or () if name not in going]:
-        say(f"{name} is {_state_of(api, deployed, name)}, so it has no run to cancel.")
-    chosen = {name: run for name, run in going.items() if everything or name in (names or ())}
-    submissions = api.list("Submission", deployed.namespace, deployed.labels, metadata_only=True)
-    protected = {each["metadata"]["name"] for each in submissions if resources.is_protected(each)} & chosen.keys()
-    if chosen and (everything or protected) and not yes:
-        listed = ", ".join(name + " (protected)" * (name in protected) for name in chosen)
+    def confirm(listed: str) -> None:
         try:
             typer.confirm(f"Cancel {listed}?", abort=True, err=True)
         except typer.Abort:
-            raise MlyardError("Nothing was cancelled." + " Pass --yes to confirm." * (not sys.stdin.isatty())) from None
-    runs.cancel(api, list(chosen.values()))
-    say(f"Cancelled {', '.join(chosen)}." if chosen else "Nothing was cancelled.")
+            hint = "" if sys.stdin.isatty() else " Pass --yes to confirm."
+            raise MlyardError(f"Nothing was cancelled.{hint}") from None
+
+    if bool(names) == everything:
+        raise typer.BadParameter("give either the jobs' names or --all")
+    cancelled = jobs.cancel(stack, names or [], None if yes else confirm)
+    say(f"Cancelled {', '.join(cancelled)}." if cancelled else "Nothing was cancelled.")
 
 
 def retry(name: Annotated[str, typer.Argument(help="A job.")], stack: StackOption = "local") -> None:
     """Start a failed or cancelled run again in its own folder, with fresh retries and a fresh deadline."""
-    from mlyard.cli import connection
-    from mlyard.cluster import runs
+    from mlyard.operations import jobs
 
-    api, deployed = connection.open_stack(stack)
-    if (run := runs.find(api, deployed, name)) is None:
-        raise MlyardError(f"{name} is {_state_of(api, deployed, name)}, so it has no run to retry.")
-    runs.retry(api, run)
-    say(f"Run {run['spec']['runId']} of {name} starts again.")
-
-
-def _state_of(api: "Api", stack: "Stack", name: str) -> str:
-    from mlyard.cluster import status
-
-    [row] = status.rows(api, stack, [name])
-    if row.run_id is None:
-        raise MlyardError(f"{name} is of kind {row.kind}, and not a job.")
-    return row.state
+    say(f"Run {jobs.retry(stack, name)} of {name} starts again.")
 
 
 def _pairs(written: list[str] | None, option: str) -> dict[str, str]:

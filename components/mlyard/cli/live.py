@@ -1,4 +1,4 @@
-"""Commands that look at, or reach into, what is running."""
+"""Define the commands that inspect what is running."""
 
 import dataclasses
 import json
@@ -36,8 +36,8 @@ def status(
     output: FormatOption = Format.TEXT,
 ) -> None:
     """Show the state of each deployed spec, and the cause if it is in trouble. Given a job, also list its runs."""
-    from mlyard.cli import connection
-    from mlyard.cluster import status as states
+    from mlyard.cluster.workloads import status as states
+    from mlyard.operations import connection
 
     api, deployed = connection.open_stack(stack)
     shown = None
@@ -67,9 +67,9 @@ def _in_camel_case(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def gpus(stack: StackOption = "local", output: FormatOption = Format.TEXT) -> None:
     """Show the cluster's GPUs by pool and node, who holds them, and the queue."""
-    from mlyard.cli import connection
-    from mlyard.cluster import gpus as figures
-    from mlyard.cluster.usage import Usage
+    from mlyard.cluster.nodes import gpus as figures
+    from mlyard.cluster.nodes.usage import Usage
+    from mlyard.operations import connection
 
     api, deployed = connection.open_stack(stack)
     cluster = figures.overview(Usage(api), deployed.namespace)
@@ -81,10 +81,10 @@ def gpus(stack: StackOption = "local", output: FormatOption = Format.TEXT) -> No
         holders = ", ".join(f"{holder} {count}" for holder, count in part.get("holders", {}).items())
         return [name, what, *(str(part[key]) for key in ("total", "used", "free")), holders]
 
-    rows = [row("cluster", "simulated" * cluster["simulated"], cluster)]
+    rows = [row("cluster", "simulated" if cluster["simulated"] else "", cluster)]
     for pool in cluster["pools"]:
-        what = "simulated " * pool["simulated"] + (pool["model"] or "") + f", up to {pool['max']}" * bool(pool["max"])
-        rows.append(row(pool["name"] or "(no pool)", what, pool))
+        card = f"simulated {pool['model']}" if pool["simulated"] else pool["model"] or ""
+        rows.append(row(pool["name"] or "(no pool)", f"{card}, up to {pool['max']}" if pool["max"] else card, pool))
         rows += [row(f"  {node['name']}", node["resource"].partition("/")[2], node) for node in pool["nodes"]]
     print_table(table(["NAME", "GPU", "TOTAL", "USED", "FREE", "HELD BY"], rows))
     waiting = [
@@ -106,14 +106,14 @@ def logs(
     run: Annotated[str | None, typer.Option(help="The ID of an earlier run, from `mlyard status NAME`.")] = None,
 ) -> None:
     """Print the logs of a job's tasks or an app's servers. Of tasks whose pods are gone, their saved ends."""
-    from mlyard.cli import connection
-    from mlyard.cluster import transcripts
+    from mlyard.cluster.workloads import job_logs
+    from mlyard.operations import connection
 
     api, deployed = connection.open_stack(stack)
     lines = (
-        transcripts.follow(api, deployed, target, tail, say)
+        job_logs.follow(api, deployed, target, tail, say)
         if follow and not run
-        else transcripts.read(api, deployed, target, tail, run)
+        else job_logs.read(api, deployed, target, tail, run)
     )
     for pod, line in lines:
         print(json.dumps({"pod": pod, "line": line}) if output is Format.JSON else f"[{pod}] {line}", flush=True)
@@ -125,8 +125,8 @@ def wait(
     timeout: Annotated[float | None, typer.Option(min=0, help="Give up after this many seconds.")] = None,
 ) -> None:
     """Wait until a job has ended or a server is ready. Exit 0 only if it succeeded or is ready."""
-    from mlyard.cli import connection
-    from mlyard.cluster import status as states
+    from mlyard.cluster.workloads import status as states
+    from mlyard.operations import connection
 
     api, deployed = connection.open_stack(stack)
     started, shown = time.monotonic(), None
@@ -154,9 +154,10 @@ def open_port(
     output: FormatOption = Format.TEXT,
 ) -> None:
     """Forward a port on loopback to a server, and print its URL. Ctrl-C ends it."""
-    from mlyard.cli import connection
-    from mlyard.cluster import endpoints, kubectl, targets
-    from mlyard.cluster import status as states
+    from mlyard.cluster import kubectl
+    from mlyard.cluster.workloads import endpoints, targets
+    from mlyard.cluster.workloads import status as states
+    from mlyard.operations import connection
 
     api, deployed = connection.open_stack(stack)
     states.rows(api, deployed, [target.partition("/")[0]])
@@ -180,10 +181,11 @@ def shell(
     stack: StackOption = "local",
 ) -> None:
     """Open a shell, or run a command, in a running pod."""
-    from mlyard.cli import connection
-    from mlyard.cluster import kubectl, targets
-    from mlyard.cluster import status as states
-    from mlyard.repo import git
+    from mlyard.cluster import kubectl
+    from mlyard.cluster.workloads import status as states
+    from mlyard.cluster.workloads import targets
+    from mlyard.content import git
+    from mlyard.operations import connection
 
     api, deployed = connection.open_stack(stack)
     running = [pod for pod in targets.pods_of(api, deployed, target) if pod["status"]["phase"] == "Running"]
@@ -197,9 +199,9 @@ def shell(
 
 def doctor(stack: StackOption = "local", output: FormatOption = Format.TEXT) -> None:
     """Check the files, the tools and the cluster, and say how to mend what is wrong. It changes nothing."""
-    from mlyard.cli import checkup
+    from mlyard.operations import doctor
 
-    findings = list(checkup.findings(stack))
+    findings = list(doctor.findings(stack))
     if output is Format.JSON:
         print_json({"checks": [finding._asdict() for finding in findings]})
     else:

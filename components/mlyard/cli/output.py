@@ -1,4 +1,4 @@
-"""Options that many commands take, and printing data as text or JSON."""
+"""Print data as text or JSON, and define the options that many commands share."""
 
 import datetime
 import enum
@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mlyard.text import blanked
+
 if TYPE_CHECKING:
     from rich.table import Table
 
-    from mlyard.cluster.runs import Past
-    from mlyard.cluster.status import Row
+    from mlyard.cluster.workloads.rows import Row
+    from mlyard.cluster.workloads.runs import PastRun
 
 
 class Format(enum.StrEnum):
@@ -51,10 +53,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> "Table":
 
 
 def status_table(rows: Iterable["Row"]) -> "Table":
-    cells = (
-        [row.name, row.kind, row.version or "", _commit(row.commit) + " (pinned)" * row.pinned, row.state, row.detail]
-        for row in rows
-    )
+    cells = ([it.name, it.kind, it.version or "", _commit(it.commit, it.pinned), it.state, it.detail] for it in rows)
     return table(["NAME", "KIND", "VERSION", "COMMIT", "STATE", "DETAIL"], cells)
 
 
@@ -82,9 +81,9 @@ def print_details(row: "Row") -> None:
     _print_results([run for run in row.history if run.has_details])
 
 
-def _print_results(history: Sequence["Past"]) -> None:
+def _print_results(history: Sequence["PastRun"]) -> None:
     """Print the runs one under another, with a column for each metric, so that they can be compared."""
-    from mlyard.cluster import runs
+    from mlyard.cluster.workloads import runs
 
     if not history:
         return
@@ -102,15 +101,10 @@ def _print_results(history: Sequence["Past"]) -> None:
             print(f"\nThe result file of run {run.run_id}: {blanked(run.result_problem)}")
 
 
-def blanked(text: str) -> str:
-    """Return users' text without the characters that would control a terminal."""
-    return "".join(letter if letter.isprintable() else " " for letter in text)
+def _commit(written: str | None, pinned: bool = False) -> str:
+    from mlyard.content import git
 
-
-def _commit(written: str | None) -> str:
-    from mlyard.repo import git
-
-    return git.described(written)
+    return f"{git.described(written)} (pinned)" if pinned else git.described(written)
 
 
 def show_url(url: str, *, browser: bool, output: Format = Format.TEXT) -> None:

@@ -1,4 +1,4 @@
-"""Commands that say what would change, or what has."""
+"""Define the commands that report what would change, or what has drifted."""
 
 import enum
 from typing import TYPE_CHECKING, Annotated
@@ -31,12 +31,12 @@ def diff(
     output: ReportOption = ReportFormat.TEXT,
 ) -> None:
     """Say what merging the working tree would start, restart, stop and cost. It needs no cluster and no secret."""
-    from mlyard.impact import bases
+    from mlyard.impact import git_diff
     from mlyard.impact.report import Report
     from mlyard.repo import Repository
 
     try:
-        report = bases.diff(Repository.current(), base, stack or [])
+        report = git_diff.diff(Repository.current(), base, stack or [])
     except MlyardError as error:
         # A pull request's comment must not go on showing the push before.
         if output is not ReportFormat.TEXT:
@@ -52,33 +52,10 @@ def preview(
     output: ReportOption = ReportFormat.TEXT,
 ) -> None:
     """Say what `up` would do to what is deployed now, with Pulumi's own preview. It changes and builds nothing."""
-    from mlyard import render
-    from mlyard.cli import connection
-    from mlyard.cluster import status
-    from mlyard.impact.report import Report
-    from mlyard.infra import commits, guards, previews
-    from mlyard.infra.change import Change
-    from mlyard.repo import git
+    from mlyard.operations import previews
 
-    api, resolved = connection.ready_to_deploy(stack)
-    engine = connection.engine_of(resolved)
-    change = Change.read(api, resolved, render.objects(resolved), engine.state())
-    refusals, report = guards.refusals(api, change), previews.report(api, change)
-    # Previewing uncommitted work is the usual thing, so these two guards only get a mention.
-    warnings = [f"up refuses: {each}" for each in (*refusals, *commits.refusals(api, resolved))]
-    report = report.model_copy(update={"notes": warnings + report.notes})
-    commit = status.deployed_commit(api, resolved)
-    failure: MlyardError | None = RefusedError.because(refusals) if refusals else None
-    pulumi = ""
-    if not failure:
-        try:
-            pulumi = engine.quietly(
-                "preview", "--color=never", "--suppress-progress", "--suppress-outputs", *flags or ()
-            )
-        except MlyardError as error:
-            failure, pulumi = error, str(error)
-    base = f"what {stack} has deployed" + (f", from {git.described(commit)}" if commit else "")
-    _print(Report(base=base, stacks=[report], pulumi=pulumi), output, objects)
+    report, failure = previews.preview(stack, flags or [])
+    _print(report, output, objects)
     if failure:
         raise failure
 
@@ -89,8 +66,8 @@ def drift(
     output: FormatOption = Format.TEXT,
 ) -> None:
     """Name what was changed or deleted by hand since the last `up`, and exit 3 if anything was."""
-    from mlyard.cli import connection
-    from mlyard.infra import updates
+    from mlyard.infra.engine import updates
+    from mlyard.operations import connection
 
     api, deployed = connection.open_stack(stack)
     found = [each.described() for each in updates.drift(api, connection.engine_of(deployed), repair=repair)]
@@ -112,7 +89,7 @@ def drift(
         say("No drift.")
     elif repair:
         lost = [each["name"] for each in found if each["deleted"] and each["kind"] == "PersistentVolumeClaim"]
-        say("Repaired." + f" These volumes are back, but empty: {', '.join(lost)}." * bool(lost))
+        say(f"Repaired. These volumes are back, but empty: {', '.join(lost)}." if lost else "Repaired.")
     else:
         say(f"`mlyard drift --repair --stack {stack}` puts it back.")
         raise typer.Exit(RefusedError.exit_code)

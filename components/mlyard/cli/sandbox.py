@@ -1,4 +1,4 @@
-"""Commands that run the repository's sandbox."""
+"""Define the commands that start and stop the repository's sandbox."""
 
 import sys
 from typing import Annotated

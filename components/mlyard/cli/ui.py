@@ -1,4 +1,4 @@
-"""The command that serves the dashboard."""
+"""Define the command that serves the dashboard."""
 
 import socket
 from typing import Annotated
@@ -17,8 +17,8 @@ def ui(
     """Serve a read-only dashboard on loopback, and print its URL. Ctrl-C ends it."""
     from aiohttp import web
 
-    from mlyard.cli import connection
     from mlyard.dashboard import pages, server
+    from mlyard.operations import connection
     from mlyard.repo import Repository
 
     deployed = Repository.current().stack(stack)

@@ -1,1 +1,1 @@
-"""Reading and operating what is live, through the Kubernetes API."""
+"""Work with a live cluster through the Kubernetes API."""

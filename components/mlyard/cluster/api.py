@@ -1,4 +1,4 @@
-"""The Kubernetes API as plain dictionaries.
+"""Call the Kubernetes API with plain dictionaries.
 
 The official client supplies the connection and every way of logging in. Its typed models are passed over, because
 building them takes longer than the requests do.
@@ -19,9 +19,8 @@ from kubernetes.client.configuration import Configuration
 from kubernetes.client.exceptions import ApiException
 from kubernetes.config import config_exception, incluster_config, kube_config
 
+from mlyard.api import Object, resources
 from mlyard.errors import MlyardError
-from mlyard.spec import resources
-from mlyard.spec.resources import Object
 
 _API_VERSIONS = {
     kind: api_version

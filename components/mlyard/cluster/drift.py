@@ -1,4 +1,4 @@
-"""What was changed or deleted by hand since it was deployed, and putting it back."""
+"""Find and repair what was changed or deleted by hand since it was deployed."""
 
 import copy
 import dataclasses
@@ -6,11 +6,11 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from mlyard.api import Object, resources
 from mlyard.cluster import managed_fields
 from mlyard.cluster.api import Api
 from mlyard.cluster.managed_fields import MISSING, Path
-from mlyard.spec import resources
-from mlyard.spec.resources import Object
+from mlyard.text import shortened
 
 _BY_HAND = ("kubectl", "k9s")
 # Others add labels and annotations for good reasons, and a claim's added fields cannot be removed.
@@ -46,7 +46,7 @@ class Drift:
 
 
 def find(api: Api, deployed: Sequence[tuple[Object, Object]]) -> Iterator[Drift]:
-    """`deployed` has each object as it was declared, and as the cluster answered: with its defaults and spellings."""
+    """Yield what differs. `deployed` pairs each declared object with the cluster's answer, which has defaults."""
     places = {resources.key_of(declared)[:2] for declared, _ in deployed}
     everything = {resources.key_of(obj): obj for kind, namespace in places for obj in api.list(kind, namespace)}
     for declared, seen in deployed:
@@ -93,7 +93,7 @@ def _changed_fields(declared: Object, seen: Object, live: Object) -> dict[Path, 
 
 
 def _first_missing(obj: Object, path: Path) -> Path:
-    """An item that came or went is one finding, however many fields it has."""
+    """Cut the path at an item that came or went, which is one finding however many fields it has."""
     prefixes = (path[:end] for end in range(1, len(path) + 1) if path[end - 1].startswith("k:"))
     return next((prefix for prefix in prefixes if managed_fields.value_at(obj, prefix) is MISSING), path)
 
@@ -110,4 +110,4 @@ def _shown(value: Any, hidden: bool) -> str | None:
     if value is MISSING:
         return None
     text = "[secret]" if hidden else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return text[:_LONGEST_VALUE] + "…" * (len(text) > _LONGEST_VALUE)
+    return shortened(text, _LONGEST_VALUE)

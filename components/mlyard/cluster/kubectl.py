@@ -1,4 +1,4 @@
-"""Streams into pods, which kubectl does best: port forwards and shells."""
+"""Forward ports and open shells with kubectl."""
 
 import contextlib
 import json
@@ -12,10 +12,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from mlyard.api import Object
 from mlyard.cluster.api import kube_contexts
 from mlyard.errors import MlyardError
-from mlyard.repo import Stack
-from mlyard.spec.resources import Object
+from mlyard.resolved import Stack
 from mlyard.tools import catalog
 
 
@@ -77,4 +77,5 @@ def kubeconfig_for(stack: Stack, file: Path) -> str:
 
 
 def _kubectl(stack: Stack, namespace: str) -> list[str]:
-    return [str(catalog.KUBECTL.program), f"--context={stack.context}", f"--namespace={namespace}"]
+    file = [f"--kubeconfig={stack.kubeconfig}"] if stack.kubeconfig else []
+    return [str(catalog.KUBECTL.program), *file, f"--context={stack.context}", f"--namespace={namespace}"]

@@ -1,10 +1,10 @@
-"""Who last wrote each field of an object, from the API server's own record."""
+"""Read an object's `managedFields` to learn who last wrote each field."""
 
 import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from mlyard.spec.resources import Object
+from mlyard.api import Object
 
 Path = tuple[str, ...]
 """Steps as the record spells them: `f:` and a field, `k:` and an item's keys, or `v:` and an item's value."""

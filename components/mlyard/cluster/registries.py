@@ -1,4 +1,4 @@
-"""Reaching a stack's registry from this machine."""
+"""Reach a stack's registry from this machine."""
 
 import base64
 import contextlib
@@ -11,10 +11,11 @@ from pathlib import Path
 from mlyard.cluster import kubectl
 from mlyard.cluster.api import Api, kube_contexts
 from mlyard.errors import MlyardError
-from mlyard.render import images, registry
-from mlyard.repo import Stack
+from mlyard.pods import images
+from mlyard.render import registry
+from mlyard.resolved import Stack
 
-Way = tuple[str, dict[str, str]]
+Access = tuple[str, dict[str, str]]
 """An address, and the variables that log crane in there."""
 
 
@@ -36,7 +37,7 @@ def live_login(api: Api, stack: Stack) -> Login | None:
 
 
 @contextlib.contextmanager
-def reached(stack: Stack, login: Login | None) -> Iterator[Way]:
+def reached(stack: Stack, login: Login | None) -> Iterator[Access]:
     with contextlib.ExitStack() as opened:
         address, variables = stack.settings.registry.address, {}
         if not stack.settings.registry.url:
@@ -48,7 +49,7 @@ def reached(stack: Stack, login: Login | None) -> Iterator[Way]:
         yield address, variables
 
 
-def of_another(stack: Stack) -> contextlib.AbstractContextManager[Way]:
+def of_another(stack: Stack) -> contextlib.AbstractContextManager[Access]:
     """Reach another stack's registry through its cluster or, without its context, with this machine's own login."""
     settings = stack.settings.registry
     if not (settings.url and not settings.password) and stack.context in kube_contexts():

@@ -1,1 +1,1 @@
-"""The controller that runs in the cluster: Submissions to Runs to JobSets, exactly once."""
+"""Turn Submissions into Runs, and Runs into JobSets, exactly once. This package runs in the cluster."""

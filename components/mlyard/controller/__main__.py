@@ -14,11 +14,12 @@ from typing import Any
 
 import kopf
 
-from mlyard.cluster import pods, usage
+from mlyard.api import resources
 from mlyard.cluster.api import Api
-from mlyard.controller import gates, metrics, pools, result_service, runs
+from mlyard.cluster.nodes import usage
+from mlyard.cluster.workloads import pods
+from mlyard.controller import metrics, pools, result_service, runs, scheduling_gates
 from mlyard.errors import MlyardError
-from mlyard.spec import resources
 
 _LONGEST_PAUSE_SECONDS = 10
 _Key = tuple[str, ...]
@@ -133,7 +134,7 @@ def main() -> None:
     api = Api(None)
     passes = Passes(functools.partial(runs.reconcile, api))
     _watch_runs(passes)
-    _watch_gates(Passes(functools.partial(gates.reconcile, api), "instances"))
+    _watch_gates(Passes(functools.partial(scheduling_gates.reconcile, api), "instances"))
     if "--pools" in sys.argv:
         _watch_pools(Passes(lambda: math.inf if pools.reconcile(api) else 1, "pools"), passes)
 

@@ -1,4 +1,4 @@
-"""An Experiment's trials: which to make next, and which has won.
+"""Choose an Experiment's next trial, and its winner.
 
 Trials are numbered, and each is chosen from the results so far alone. So a controller that is killed anywhere makes the
 same next trial again, and none twice.
@@ -7,11 +7,10 @@ same next trial again, and none twice.
 import math
 import zlib
 
-from mlyard.cluster import trials as results
+from mlyard.api import Object, Phase, resources
 from mlyard.cluster.api import Api
+from mlyard.cluster.workloads import trials as results
 from mlyard.controller import records, trials
-from mlyard.spec import resources
-from mlyard.spec.resources import Object, Phase
 from mlyard.tuning import goals
 
 _STOPPED = "Stopped"
@@ -29,7 +28,7 @@ def reconcile(api: Api, namespace: str, name: str) -> float:
     labels = resources.run_labels(experiment)
     its_trials = results.of(api, experiment)
     found = {kind: api.list(kind, namespace, labels) for kind in ("JobSet", "Workload")}
-    every_pod = api.list("Pod", namespace, {resources.KIND: "ServingExperiment"})
+    every_pod = api.list("Pod", namespace, {resources.KIND: resources.labels_of(experiment)[resources.KIND]})
     waits = [math.inf]
     for trial in its_trials:
         own = trial["metadata"]["name"]
@@ -39,11 +38,11 @@ def reconcile(api: Api, namespace: str, name: str) -> float:
         parts["Pod"] = [pod for pod in every_pod if resources.labels_of(pod).get(resources.TRIAL) == own]
         waits.append(trials.advance(api, experiment, trial, parts, every_pod))
     if not experiment.get("status", {}).get("conditions"):
-        _steer(api, experiment, its_trials)
+        _choose_next_step(api, experiment, its_trials)
     return min(waits)
 
 
-def _steer(api: Api, experiment: Object, its_trials: list[Object]) -> None:
+def _choose_next_step(api: Api, experiment: Object, its_trials: list[Object]) -> None:
     plan = experiment["spec"]["plan"]
     goal, going = goals.of_plan(plan), [each for each in its_trials if not resources.phase_of(each).ended]
     failures = [each["status"]["message"] for each in its_trials if resources.phase_of(each) is Phase.FAILED]

@@ -1,7 +1,7 @@
-"""Keeping a deleted object until the controller has cleared up after it."""
+"""Add and remove a finalizer, which keeps a deleted object until the controller has cleaned up after it."""
 
+from mlyard.api import Object
 from mlyard.cluster.api import Api
-from mlyard.spec.resources import Object
 
 
 def hold(api: Api, obj: Object, finalizer: str, *, held: bool) -> None:
@@ -9,5 +9,8 @@ def hold(api: Api, obj: Object, finalizer: str, *, held: bool) -> None:
     finalizers = metadata.get("finalizers", [])
     if (finalizer in finalizers) != held:
         others = [each for each in finalizers if each != finalizer]
-        changes = {"finalizers": others + [finalizer] * held, "resourceVersion": metadata["resourceVersion"]}
+        changes = {
+            "finalizers": [*others, finalizer] if held else others,
+            "resourceVersion": metadata["resourceVersion"],
+        }
         api.patch(obj, {"metadata": changes})

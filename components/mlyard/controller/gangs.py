@@ -1,18 +1,17 @@
-"""Runs whose pods do not all exist from the start, such as Spark's: room is found for the whole, and kept for it."""
+"""Reserve capacity for all pods of a run, where some are made only later, as Spark's executors are."""
 
 import json
 
-from mlyard.cluster import pods
+from mlyard.api import Object, resources
 from mlyard.cluster.api import Api
-from mlyard.cluster.room import Room
-from mlyard.cluster.usage import Usage
-from mlyard.spec import resources
-from mlyard.spec.resources import Object
+from mlyard.cluster.nodes.capacity import Capacity
+from mlyard.cluster.nodes.usage import Usage
+from mlyard.cluster.workloads import pods
 
 
-def free_room(api: Api, now: Usage) -> Room:
+def free_capacity(api: Api, now: Usage) -> Capacity:
     """Return what is free once the runs and apps that have begun have all the pods that they need."""
-    room = Room(now)
+    room = Capacity(now)
     for holder in (each for kind in ("JobSet", "Service") for each in api.list(kind, labels={resources.GANG: "true"})):
         its = [pod for pod in now.alive if _spec_of(pod) == _spec_of(holder) and not pods.is_gated(pod)]
         is_over = holder.get("status", {}).get("terminalState") or resources.is_leaving(holder)

@@ -1,12 +1,11 @@
-"""Making a run's ConfigMap, and its JobSet or Experiment, from its Submission."""
+"""Make a run's ConfigMap, and its JobSet or Experiment, from its Submission."""
 
 import json
 
-from mlyard.cluster import trials
+from mlyard.api import Object, Phase, resources
 from mlyard.cluster.api import Api, ApiError
+from mlyard.cluster.workloads import trials
 from mlyard.controller import records
-from mlyard.spec import resources
-from mlyard.spec.resources import Object, Phase
 
 _PORT = 2222
 
@@ -34,7 +33,7 @@ def launch(api: Api, wanted: Object, run: Object) -> None:
 
 
 def stop(api: Api, running: Object) -> None:
-    """If it ends in this very moment, the write fails and the next pass records that."""
+    """Stop a JobSet or an Experiment. If it ends at this very moment, the write fails and the next pass sees that."""
     unchanged = {"resourceVersion": running["metadata"]["resourceVersion"]}
     if running["kind"] == "Experiment":
         api.patch(running, {"metadata": unchanged, "spec": {"active": False}})
@@ -43,7 +42,7 @@ def stop(api: Api, running: Object) -> None:
 
 
 def _activate(api: Api, experiment: Object) -> None:
-    """One that was stopped goes on. One that failed has nothing to go on from, and takes a new copy of its target."""
+    """Create the Experiment, or resume it. One that failed starts afresh, with a new copy of its target."""
     if (live := api.get("Experiment", experiment["metadata"]["name"], experiment["metadata"]["namespace"])) is None:
         api.create(experiment)
         return
@@ -68,7 +67,7 @@ def template_for(wanted: Object, run: Object) -> Object:
 
 
 def _addresses(run: str, template: Object) -> dict[str, str]:
-    """An evaluator serves nothing, and a chief would wait for it for ever if it were in the cluster."""
+    """List the tasks' addresses. An evaluator is left out: it serves nothing, and a chief would wait for it."""
     sizes = {each["name"]: each["template"]["spec"]["parallelism"] for each in template.get("replicatedJobs", ())}
     cluster = {
         role: [f"{resources.host(run, role, index)}:{_PORT}" for index in range(sizes[role])]

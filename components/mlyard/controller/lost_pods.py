@@ -1,17 +1,16 @@
-"""Pods on a node that has stopped answering."""
+"""Remove pods from a node that has stopped answering."""
 
 import math
 
-from mlyard.cluster import pods
+from mlyard.api import Object, resources
 from mlyard.cluster.api import Api
-from mlyard.spec import resources
-from mlyard.spec.resources import Object
+from mlyard.cluster.workloads import pods
 
 _SECONDS_OVERDUE = 30
 
 
-def write_off(api: Api, its_pods: list[Object]) -> float:
-    """Only its kubelet can end an evicted pod, so the run would wait for ever. Return when to look again."""
+def force_delete(api: Api, its_pods: list[Object]) -> float:
+    """Delete evicted pods that no kubelet is left to end. Return the seconds until the next look."""
     wait = math.inf
     for pod in its_pods:
         if not (resources.is_leaving(pod) and pod["spec"].get("nodeName")):

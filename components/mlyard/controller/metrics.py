@@ -1,4 +1,4 @@
-"""Prometheus metrics. Those of runs and pools are read from the cluster at each scrape, so a restart loses none."""
+"""Serve Prometheus metrics. Those of runs and pools are read at each scrape, so a restart loses none."""
 
 import collections
 from collections.abc import Iterator
@@ -7,9 +7,9 @@ import prometheus_client
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from mlyard.api import resources
 from mlyard.cluster.api import Api
-from mlyard.cluster.usage import Usage
-from mlyard.spec import resources
+from mlyard.cluster.nodes.usage import Usage
 
 PASSES = prometheus_client.Histogram("mlyard_pass_seconds", "How long the controller's passes take", ["loop"])
 FAILURES = prometheus_client.Counter("mlyard_pass_failures", "Passes that failed, and are tried again", ["loop"])
@@ -22,7 +22,7 @@ class ClusterState(Collector):
         self._api = api
 
     def describe(self) -> list[GaugeMetricFamily]:
-        """Otherwise registering it would read the cluster."""
+        """Describe no metrics, since registering the collector would otherwise read the cluster."""
         return []
 
     def collect(self) -> Iterator[GaugeMetricFamily]:

@@ -1,4 +1,4 @@
-"""Giving nodes their pool's labels and taints, and taking back exactly those.
+"""Give nodes their pool's labels and taints, and later remove exactly those.
 
 A node's taints are one atomic list, which no declarative tool can share with others. So each node remembers in an
 annotation what was added to it.
@@ -6,9 +6,8 @@ annotation what was added to it.
 
 import json
 
+from mlyard.api import Object, resources
 from mlyard.cluster.api import Api
-from mlyard.spec import resources
-from mlyard.spec.resources import Object
 
 _ADDED = f"{resources.GROUP}/added"
 
@@ -25,7 +24,7 @@ def mark(api: Api, node: Object, pool: Object | None) -> None:
     changes = {key: old for key, old in added["labels"].items() if key not in wanted_labels} | wanted_labels
 
     # A node may be born with mlyard's own taint.
-    ours = added["taints"] + [resources.GPU_TAINT] * bool(pool)
+    ours = [*added["taints"], resources.GPU_TAINT] if pool else added["taints"]
     others = [taint for taint in taints if taint not in ours]
     new = [taint for taint in spec.get("taints", []) if _identity(taint) not in map(_identity, others)]
 

@@ -1,4 +1,4 @@
-"""Which run a Submission stands for now, and whether the runs before it let it start.
+"""Decide which run a Submission stands for now, and whether the jobs before it let it start.
 
 A declared run ID makes one run. With a schedule it makes one for each tick, and a job that comes after such a job
 makes one for each of those. These get IDs of their own, derived from the declared one.
@@ -12,10 +12,9 @@ import zoneinfo
 
 import cronsim
 
+from mlyard.api import Object, Phase, resources
 from mlyard.cluster.api import Api
 from mlyard.controller import records
-from mlyard.spec import resources
-from mlyard.spec.resources import Object, Phase
 
 
 def next_run(api: Api, submission: Object, runs: list[Object]) -> Object | None:
@@ -70,7 +69,8 @@ def hindrance(api: Api, run: Object) -> tuple[str, bool] | None:
             return f"{name}, which it comes after, {what}; mend that, or run `mlyard retry {name}`", True
         if earlier.get("status", {}).get("blocked"):
             return f"{name}, which it comes after, is blocked", True
-        waits += [name] * (phase is not Phase.SUCCEEDED)
+        if phase is not Phase.SUCCEEDED:
+            waits.append(name)
     return (f"waiting for {', '.join(waits)} to succeed", False) if waits else None
 
 

@@ -1,12 +1,11 @@
-"""Judging a run that has a JobSet: whether it goes on, and if not, how it ended."""
+"""Decide whether a run that has a JobSet goes on and, if not, how it ended."""
 
 import math
 
-from mlyard.cluster import pods
+from mlyard.api import Object, Phase, resources
 from mlyard.cluster.api import Api
-from mlyard.controller import evidence, records
-from mlyard.spec import resources
-from mlyard.spec.resources import Object, Phase
+from mlyard.cluster.workloads import pods
+from mlyard.controller import failure_logs, records
 
 # Pods that cannot start hold their GPUs all the same. A registry that is down gets longer than one that says no.
 _SECONDS_FOR_A_REFUSED_IMAGE = 20
@@ -22,7 +21,7 @@ def record_end(api: Api, run: Object, job_set: Object, its_pods: list[Object]) -
             api, run, Phase.SUCCEEDED, at=completed.get("lastTransitionTime"), restarts=counts.get("restarts", 0)
         )
     elif failed := resources.condition(job_set, "Failed"):
-        known = evidence.first_failure(api, its_pods) or run["status"].get("failure")
+        known = failure_logs.first_failure(api, its_pods) or run["status"].get("failure")
         is_fresh = bool(known) and known["attempt"] == counts.get("restarts", 0)
         message = "no retry is left" if is_fresh else "a task's pod was deleted or lost, and no retry is left"
         message = counts["message"] if job_set["kind"] == "Experiment" else message
@@ -41,7 +40,7 @@ def watch_over(api: Api, wanted: Object, run: Object, job_set: Object, its_pods:
         run,
         Phase.RUNNING,
         restarts=counts.get("restarts", 0),
-        failure=evidence.first_failure(api, its_pods) or status.get("failure"),
+        failure=failure_logs.first_failure(api, its_pods) or status.get("failure"),
         stuckSince=status.get("stuckSince", records.stamp()) if troubles else None,
         trainedAt=status.get("trainedAt", records.stamp()) if is_trained and "evaluatorGrace" in wanted else None,
     )
@@ -55,7 +54,7 @@ def watch_over(api: Api, wanted: Object, run: Object, job_set: Object, its_pods:
         is_refused = trouble.cause.startswith("bad image") and any(word in trouble.cause.lower() for word in _REFUSALS)
         patience = _SECONDS_FOR_A_REFUSED_IMAGE if is_refused else _SECONDS_TO_START
         if (left := patience - resources.seconds_since(status["stuckSince"])) <= 0:
-            records.record(api, run, Phase.FAILED, "it cannot start", failure=evidence.failure(pod, trouble))
+            records.record(api, run, Phase.FAILED, "it cannot start", failure=failure_logs.failure(pod, trouble))
             return 0
     if "deadline" in wanted:
         left = min(left, wanted["deadline"] - resources.seconds_run(run) + status.get("deadlineFrom", 0))

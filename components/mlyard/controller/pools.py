@@ -1,13 +1,12 @@
-"""Bringing nodes and Kueue's queues in line with the Pools. One pass covers all, and each step can be repeated."""
+"""Reconcile nodes and Kueue's queues with the Pools. One pass covers all, and each step can be repeated."""
 
 from collections.abc import Iterator
 
-from mlyard.cluster import usage
+from mlyard.api import Object, resources
 from mlyard.cluster.api import Api
-from mlyard.cluster.usage import Usage
+from mlyard.cluster.nodes import usage
+from mlyard.cluster.nodes.usage import Usage
 from mlyard.controller import finalizers, nodes
-from mlyard.spec import resources
-from mlyard.spec.resources import Object
 
 # Keeps a deleted Pool until its nodes are unmarked and its queues are gone, which needs this controller and Kueue.
 FINALIZER = f"{resources.GROUP}/release-nodes"
@@ -15,7 +14,8 @@ FINALIZER = f"{resources.GROUP}/release-nodes"
 
 def queue_name(pool: Object, team: str | None = None) -> str:
     """Return the name of the ClusterQueue, and of the LocalQueues, for a team's jobs in a pool."""
-    return f"mlyard-{pool['metadata']['name']}" + f".{team}" * (team in pool["spec"].get("teams", {}))
+    name = f"mlyard-{pool['metadata']['name']}"
+    return f"{name}.{team}" if team in pool["spec"].get("teams", {}) else name
 
 
 def reconcile(api: Api) -> bool:
@@ -93,7 +93,7 @@ def _queues(pool: Object, quota: dict[str, int]) -> Iterator[Object]:
 
 
 def _quantity(count: int) -> str:
-    """Kueue writes 2000 back as 2k, which would then never look up to date."""
+    """Spell a count as Kueue does. It writes 2000 back as 2k, which would otherwise never look up to date."""
     return f"{count // 1000}k" if count and count % 1000 == 0 else str(count)
 
 

@@ -1,4 +1,4 @@
-"""A run's place in Kueue's queue.
+"""Queue a run in Kueue, and follow its admission.
 
 The controller writes the Workload itself, and makes the JobSet only once that is admitted. So a waiting run has no
 pods, and quota passes to the next run only when the pods of the last are gone.
@@ -7,12 +7,11 @@ pods, and quota passes to the next run only when the pods of the last are gone.
 import collections
 import threading
 
-from mlyard.cluster import usage
+from mlyard.api import Object, resources
 from mlyard.cluster.api import Api
-from mlyard.cluster.usage import Usage
+from mlyard.cluster.nodes import usage
+from mlyard.cluster.nodes.usage import Usage
 from mlyard.controller import gangs, pools, records
-from mlyard.spec import resources
-from mlyard.spec.resources import Object
 
 # Above any priority that a spec can have, so that no job outranks a protected one that is running.
 _PROTECTED = 1_000_000
@@ -63,7 +62,7 @@ def admits(api: Api, wanted: Object, workload: Object | None, metadata: Object) 
 
 
 def _pod_sets(wanted: Object) -> list[Object]:
-    """A gang is given whole, with its CPUs and memory, unless it has more roles than a Workload takes."""
+    """Return a Workload's pod sets. A gang is given whole, unless it has more roles than a Workload takes."""
     sets = [
         (each["role"], each.get("queued", each["pods"]), each["spec"]["containers"]) for each in wanted.get("gang", ())
     ]
@@ -83,7 +82,7 @@ def lack_of_room(api: Api, wanted: Object) -> str | None:
     """Say why a run would start only in part. Quota is a sum of GPUs, and knows nothing of nodes."""
     now = Usage(api)
     reason = _lack_of_gpus(api, now, wanted["queue"]) if "queue" in wanted else None
-    return reason or (gangs.free_room(api, now).lack(wanted["gang"]) if "gang" in wanted else None)
+    return reason or (gangs.free_capacity(api, now).lack(wanted["gang"]) if "gang" in wanted else None)
 
 
 def _lack_of_gpus(api: Api, now: Usage, ask: Object) -> str | None:

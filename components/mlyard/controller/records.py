@@ -1,10 +1,9 @@
-"""Writing what happens to a Run, and trimming old ones."""
+"""Write a Run's status, and trim old Runs."""
 
 import datetime
 
+from mlyard.api import Object, Phase, resources
 from mlyard.cluster.api import Api
-from mlyard.spec import resources
-from mlyard.spec.resources import Object, Phase
 
 RUNS_KEPT = 20
 SUBMITTED_JOBS_KEPT = 50
@@ -36,7 +35,7 @@ def update(api: Api, obj: Object, **changes: object) -> None:
 
 
 def record(api: Api, run: Object, phase: Phase, message: str = "", *, at: str | None = None, **facts: object) -> None:
-    """`at` is when it happened, if that is known: the controller may have been down."""
+    """Set a run's phase. `at` is when it changed, if that is known, since the controller may have been down."""
     status, now = run.get("status", {}), at or stamp()
     changes: Object = {"phase": str(phase), "message": message, "blocked": None}
     if phase is Phase.RUNNING:
@@ -50,7 +49,7 @@ def record(api: Api, run: Object, phase: Phase, message: str = "", *, at: str | 
 
 
 def trim(api: Api, runs: list[Object], current: Object | None) -> None:
-    """The last run of each declared ID keeps its record, without which a revert would run it again."""
+    """Trim old runs. The last of each declared ID keeps its record, or a revert would run it again."""
     last = {run["spec"]["declared"]: run for run in sorted(runs, key=lambda run: run["spec"]["number"])}
     for run in sorted(runs, key=lambda run: -run["spec"]["number"])[RUNS_KEPT:]:
         status, metadata = run.get("status", {}), run["metadata"]
@@ -65,7 +64,7 @@ def trim(api: Api, runs: list[Object], current: Object | None) -> None:
 
 
 def trim_submitted(api: Api, namespace: str) -> None:
-    """Such a job's Submission owns its Run, and so everything else."""
+    """Delete old submitted jobs. Such a job's Submission owns its Run, and so everything else."""
     runs = api.list("Run", namespace, {resources.SUBMITTED: "true"})
     ended = sorted((run for run in runs if "endedAt" in run.get("status", {})), key=lambda r: r["status"]["endedAt"])
     for run in ended[:-SUBMITTED_JOBS_KEPT]:

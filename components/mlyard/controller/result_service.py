@@ -1,13 +1,12 @@
-"""The gRPC service to which Morphling's clients report. It has no login, so it takes only a running trial's result."""
+"""Serve the gRPC API that Morphling's clients report to. It has no login, so it accepts only running trials."""
 
 import re
 from concurrent import futures
 
 import grpc
 
+from mlyard.api import Phase, resources
 from mlyard.cluster.api import Api
-from mlyard.spec import resources
-from mlyard.spec.resources import Phase
 from mlyard.tools import protobufs
 
 _MOST_BYTES = 64 * 1024

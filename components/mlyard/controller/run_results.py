@@ -4,12 +4,11 @@ import json
 import math
 from typing import NamedTuple
 
-from mlyard.cluster import pods
+from mlyard.api import Object, resources
 from mlyard.cluster.api import Api
-from mlyard.cluster.run_folders import Folder
-from mlyard.controller import evidence, launching, records, termination_messages
-from mlyard.spec import resources
-from mlyard.spec.resources import Object
+from mlyard.cluster.files.run_folders import Folder
+from mlyard.cluster.workloads import pods
+from mlyard.controller import failure_logs, launching, records, termination_messages
 
 _ROLES_IN_ORDER = ("chief", "driver", "worker", "evaluator", "ps")
 # Each failed pod costs a request for its log, and a whole group can fail at once.
@@ -103,15 +102,15 @@ def _rank(pod: Object) -> tuple[int, bool, int, str, int, float]:
     restarts = pod["spec"].get("restartPolicy") != "Never"
     # A worker that rejoins has several pods, of which the newest counts.
     age = resources.seconds_since(pod["metadata"]["creationTimestamp"])
-    return -evidence.attempt(pod), restarts, place, role, pods.index(pod), age
+    return -failure_logs.attempt(pod), restarts, place, role, pods.index(pod), age
 
 
 def _may_replace(known: Object | None, pod: Object, tasks: list[Object]) -> bool:
     """Keep a task's result from being replaced by a lesser task's only because its own pod was deleted first."""
     if known is None:
         return True
-    if known["attempt"] != evidence.attempt(pod):
-        return bool(known["attempt"] < evidence.attempt(pod))
+    if known["attempt"] != failure_logs.attempt(pod):
+        return bool(known["attempt"] < failure_logs.attempt(pod))
     return known["task"] in map(pods.short_name, tasks)
 
 
@@ -120,7 +119,7 @@ def _stored(result: Result, pod: Object) -> Object:
     metrics = [{"name": name, "value": value} for name, value in result.metrics.items()]
     return {
         "task": pods.short_name(pod),
-        "attempt": evidence.attempt(pod),
+        "attempt": failure_logs.attempt(pod),
         "metrics": metrics,
         "problem": result.problem,
     }

@@ -1,4 +1,4 @@
-"""Bringing one Submission's Runs and JobSets in line with it.
+"""Reconcile one Submission's Runs and JobSets.
 
 Each pass reads what is live and decides afresh, and each step can be repeated, so the controller may be killed
 anywhere. What has happened is written to the Run before the JobSet that shows it is deleted.
@@ -6,16 +6,17 @@ anywhere. What has happened is written to the Run before the JobSet that shows i
 
 import math
 
-from mlyard.cluster import pods
+from mlyard.api import Object, Phase, resources
 from mlyard.cluster.api import Api
+from mlyard.cluster.workloads import pods
 from mlyard.controller import (
-    evidence,
     experiments,
+    failure_logs,
     finalizers,
     gangs,
     launching,
     lost_pods,
-    notices,
+    notifications,
     order,
     outcomes,
     queue,
@@ -23,8 +24,6 @@ from mlyard.controller import (
     run_results,
 )
 from mlyard.controller.records import record
-from mlyard.spec import resources
-from mlyard.spec.resources import Object, Phase
 
 # Keeps a deleted Submission until its pods are gone, so that `destroy` leaves none running without a controller.
 FINALIZER = f"{resources.GROUP}/stop-run"
@@ -64,7 +63,7 @@ class _Pass:
         if wanted and not resources.is_submitted(wanted):
             finalizers.hold(api, wanted, FINALIZER, held=True)
         waits = [math.inf, *map(self._follow, runs), *map(self._keep_quota, self._workloads)]
-        waits.append(lost_pods.write_off(api, self._pods))
+        waits.append(lost_pods.force_delete(api, self._pods))
         waits += [experiments.reconcile(api, self._namespace, name) for name in self._experiments]
         if wanted:
             waits.append(order.keep_time(api, wanted))
@@ -80,7 +79,7 @@ class _Pass:
         elif self._submission:
             finalizers.hold(api, self._submission, FINALIZER, held=False)
         records.trim(api, runs, self._current)
-        return min(waits + [notices.send(api, run) for run in runs])
+        return min(waits + [notifications.send(api, run) for run in runs])
 
     def _follow(self, run: Object) -> float:
         """Record what has become of a run, and stop it if it must stop."""
@@ -98,10 +97,10 @@ class _Pass:
         may_stay = run is self._current and not is_retried and (is_over if phase.ended else not is_evicted)
         must_stop = job_set is not None and not may_stay and not resources.is_leaving(job_set)
         for executor in gangs.orphans(its_pods):
-            evidence.save_logs(api, run, [executor], all_will_go=True)
+            failure_logs.save_logs(api, run, [executor], all_will_go=True)
             api.delete(executor)
         if status and not status.get("logsSaved"):
-            evidence.save_logs(api, run, its_pods, all_will_go=must_stop or phase.ended)
+            failure_logs.save_logs(api, run, its_pods, all_will_go=must_stop or phase.ended)
             if phase.ended and all(map(pods.has_ended, its_pods)):
                 if resources.is_submitted(run):
                     records.trim_submitted(api, self._namespace)
@@ -109,7 +108,7 @@ class _Pass:
         if job_set and must_stop:
             launching.stop(api, job_set)
         if is_retried and job_set is None:
-            notices.send(api, run)
+            notifications.send(api, run)
             fresh = {"retried": run["spec"]["retried"], "deadlineFrom": status.get("seconds", 0), "toNotify": None}
             record(api, run, Phase.WAITING, "retried", at=None, **dict.fromkeys(_FORGOTTEN_ON_RETRY) | fresh)
         return _SOON if must_stop else wait
@@ -129,7 +128,7 @@ class _Pass:
         elif run is not self._current or self._wanted is None:
             record(api, run, Phase.SUPERSEDED, "a newer run took its place, or its spec was removed")
         elif job_set and is_live and is_evicted:
-            counted = job_set.get("status", {}).get("restartsCountTowardsMax", 0) * (phase is Phase.RUNNING)
+            counted = job_set.get("status", {}).get("restartsCountTowardsMax", 0) if phase is Phase.RUNNING else 0
             record(api, run, Phase.WAITING, _PREEMPTED, retriesUsed=run["status"].get("retriesUsed", 0) + counted)
         elif job_set and is_live:
             return outcomes.watch_over(api, self._wanted["spec"], run, job_set, self._pods_of(run))

@@ -7,11 +7,10 @@ or, if it wrote nothing and failed, the end of its log, and does not say which.
 import functools
 from typing import NamedTuple
 
-from mlyard.cluster import logs, pods
+from mlyard.api import Object, resources
 from mlyard.cluster.api import Api
+from mlyard.cluster.workloads import logs, pods
 from mlyard.errors import MlyardError
-from mlyard.spec import resources
-from mlyard.spec.resources import Object
 
 # The kubelet's limits, from Kubernetes' pkg/kubelet/container/runtime.go.
 _LOG_LINES, _LOG_BYTES = 80, 2048

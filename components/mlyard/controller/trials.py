@@ -1,15 +1,14 @@
-"""One trial: a JobSet of a server and its client, from the queue to its result."""
+"""Take one trial, a JobSet of a server and its client, from the queue to its result."""
 
 import copy
 import json
 import math
 
-from mlyard.cluster import pods
+from mlyard.api import Object, Phase, resources
 from mlyard.cluster.api import Api, ApiError
+from mlyard.cluster.workloads import pods
 from mlyard.controller import queue, records
 from mlyard.errors import MlyardError
-from mlyard.spec import resources
-from mlyard.spec.resources import Object, Phase
 from mlyard.tuning import goals
 
 BAD_IMAGE = "bad image"
@@ -21,7 +20,7 @@ _SHARED_NODE = "shared its node with another trial or a client"
 
 
 def advance(api: Api, experiment: Object, trial: Object, parts: Object, neighbours: list[Object]) -> float:
-    """`parts` has the trial's JobSet, Workload and pods. Return the seconds until it must be looked at again."""
+    """Move a trial on, given its JobSet, Workload and pods as `parts`. Return the seconds until the next look."""
     job_set, workload, its_pods = parts["JobSet"], parts["Workload"], parts["Pod"]
     is_live = job_set is not None and not resources.is_leaving(job_set)
     is_paused = not experiment["spec"]["active"] or queue.is_evicted(workload)
@@ -68,7 +67,7 @@ def _start(api: Api, experiment: Object, trial: Object, workload: Object | None)
 
 
 def _server_for(plan: Object, point: goals.Point) -> Object:
-    """The first is the server as it is, which fits any point."""
+    """Choose the plan's server for a point. The first is the unchanged one, which fits any point."""
     server: Object = next(each for each in reversed(plan["servers"]) if each.get("when", {}).items() <= point.items())
     return server
 
@@ -217,7 +216,7 @@ def _written_by(client: Object) -> Object:
 
 
 def _cost(plan: Object, point: goals.Point) -> float:
-    """For an hour, of what the server reserves."""
+    """Return the hourly price of what the server reserves."""
     server, prices = _server_for(plan, point), plan["prices"]
     requests = _configured(plan, server, point)["spec"]["containers"][0].get("resources", {}).get("requests", {})
     cpus, memory = (goals.number_in(str(requests.get(key))) or 0 for key in ("cpu", "memory"))

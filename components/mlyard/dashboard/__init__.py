@@ -1,1 +1,1 @@
-"""The read-only web page of one stack."""
+"""Show one stack on a read-only web page."""

@@ -1,4 +1,4 @@
-"""What each page shows. A page makes the same number of API calls however many specs there are."""
+"""Gather what each page shows. A page makes the same number of API calls however many specs there are."""
 
 import base64
 import collections
@@ -12,13 +12,19 @@ from typing import Any, NamedTuple
 
 import markupsafe
 
-from mlyard.cluster import gpus, pods, results, room, runs, status, targets, transcripts
+from mlyard import documents
+from mlyard.api import Object, resources
 from mlyard.cluster.api import Api, ApiError, UnreachableError
-from mlyard.cluster.usage import Usage
+from mlyard.cluster.nodes import capacity, gpus
+from mlyard.cluster.nodes.usage import Usage
+from mlyard.cluster.workloads import job_logs, pods, results, runs, status, targets
+from mlyard.cluster.workloads.rows import Row
 from mlyard.errors import MlyardError
-from mlyard.repo import Repository, Stack, catalog, documents, spec_files
-from mlyard.spec import resources
-from mlyard.spec.resources import Object
+from mlyard.repo import Repository
+from mlyard.repo.reading import spec_files
+from mlyard.repo.scaffolding import catalog
+from mlyard.resolved import Stack
+from mlyard.text import decode
 from mlyard.tuning import goals, report, tables
 
 Context = dict[str, Any]
@@ -33,7 +39,7 @@ class NotFoundError(MlyardError):
 
 
 class ComparedRun(NamedTuple):
-    """A row of a job's table of results."""
+    """Holds a row of a job's table of results."""
 
     run_id: str
     figures: list[str]
@@ -58,7 +64,7 @@ class Pages:
         return self._api
 
     def disconnect(self) -> None:
-        """A sandbox that starts again may be at another port, and a login may have been renewed."""
+        """Connect afresh next time. A restarted sandbox may be at another port, and a login may have been renewed."""
         self._api = None
 
     def overview(self, _: Mapping[str, str]) -> Context:
@@ -73,7 +79,7 @@ class Pages:
 
     def workloads(self, _: Mapping[str, str]) -> Context:
         rows = status.rows(self.api, self.stack)
-        return {"rows": [row for row in rows if row.kind not in ("NodePool", "ServingExperiment")]}
+        return {"rows": [row for row in rows if row.category not in ("pools", "experiments")]}
 
     def workload(self, query: Mapping[str, str]) -> Context:
         row, part, run_id = self._row(query["name"]), query.get("part"), query.get("run")
@@ -82,7 +88,7 @@ class Pages:
         # Each pod's log is a request of its own.
         part = part or (pods.short_name(its[0]) if len(its) > _MOST_LOGS and run_id in (None, row.run_id) else None)
         try:
-            found = transcripts.read(self.api, self.stack, "/".join(filter(None, [row.name, part])), _LOG_LINES, run_id)
+            found = job_logs.read(self.api, self.stack, "/".join(filter(None, [row.name, part])), _LOG_LINES, run_id)
             log, why_none = [(pod, _masked(pods.plain(line), hidden)) for pod, line in found], ""
         except MlyardError as error:
             log, why_none = [], str(error)
@@ -91,7 +97,7 @@ class Pages:
         return shown | {"log": log, "why_none": why_none, "part": part, "run_id": run_id}
 
     def experiments(self, _: Mapping[str, str]) -> Context:
-        return {"rows": [row for row in status.rows(self.api, self.stack) if row.kind == "ServingExperiment"]}
+        return {"rows": [row for row in status.rows(self.api, self.stack) if row.category == "experiments"]}
 
     def experiment(self, query: Mapping[str, str]) -> Context:
         try:
@@ -122,7 +128,7 @@ class Pages:
         }
 
     def catalog(self, _: Mapping[str, str]) -> Context:
-        """Generators take a second to run, so the files are read again only when one has changed."""
+        """List the apps. Generators take a second to run, so the files are read again only when one has changed."""
         with self._listing:
             files = [file for file in spec_files.source_files(self.stack.root / "apps") if file.exists()]
             stamp = [(file, file.stat().st_mtime_ns, file.parent.stat().st_mtime_ns) for file in files]
@@ -138,16 +144,16 @@ class Pages:
     def listing(self, query: Mapping[str, str]) -> Context:
         if (app := self.catalog({})["apps"].get(query["name"])) is None:
             raise NotFoundError(f"The repository has no app named {query['name']!r}.")
-        readme = documents.decode(documents.read_bytes(self.stack.root / app.readme), "replace") if app.readme else ""
+        readme = decode(documents.read_bytes(self.stack.root / app.readme), "replace") if app.readme else ""
         return {"app": app, "readme": readme}
 
-    def _row(self, name: str) -> status.Row:
+    def _row(self, name: str) -> Row:
         if row := next((row for row in status.rows(self.api, self.stack) if row.name == name), None):
             return row
         raise NotFoundError(f"Stack {self.stack.name} has deployed nothing named {name!r}.")
 
     def _secrets(self) -> list[str]:
-        """The values that a program might print, the longest first."""
+        """Return the secret values that a program might print, the longest first."""
         found: set[str] = set()
         with contextlib.suppress(ApiError):
             encoded = (
@@ -169,7 +175,7 @@ def _masked(text: str, secrets: list[str]) -> str:
     return text
 
 
-def _compared(history: Sequence[runs.Past], secrets: list[str]) -> list[ComparedRun]:
+def _compared(history: Sequence[runs.PastRun], secrets: list[str]) -> list[ComparedRun]:
     names = runs.metric_names(history)
     return [
         ComparedRun(
@@ -191,22 +197,23 @@ def _rank(cell: str) -> tuple[bool, float, str]:
 
 def _task(pod: Object) -> Context:
     trouble, started = pods.trouble(pod), pod["status"].get("startTime")
+    waiting = "waiting for its turn, or for room" if pods.is_gated(pod) else ""
     return {
         "name": pods.short_name(pod),
         "state": pod["status"]["phase"],
         "node": pod["spec"].get("nodeName", ""),
         "restarts": sum(each.get("restartCount", 0) for each in pod["status"].get("containerStatuses", ())),
         "started": started,
-        "cause": trouble.cause if trouble else "waiting for its turn, or for room" * pods.is_gated(pod),
+        "cause": trouble.cause if trouble else waiting,
     }
 
 
 def _capacity(now: Usage, namespace: str) -> Context:
-    cluster, used = gpus.overview(now, namespace), room.requested(now)
+    cluster, used = gpus.overview(now, namespace), capacity.requested(now)
     of_gpus = {pool["name"]: pool for pool in cluster["pools"]}
 
     def figures(names: list[str], lines: list[Object]) -> Context:
-        totals = [room.allocatable(now.nodes[name]) for name in names]
+        totals = [capacity.allocatable(now.nodes[name]) for name in names]
         sums = {
             key: (float(sum(used[name][key] for name in names) / unit), float(sum(each[key] for each in totals) / unit))
             for key, unit in (("cpu", Decimal(1)), ("memory", Decimal(2**30)))

@@ -1,4 +1,4 @@
-"""Serving the pages on loopback."""
+"""Serve the pages on loopback."""
 
 import asyncio
 import contextlib
@@ -13,12 +13,13 @@ import markdown_it
 import markupsafe
 from aiohttp import web
 
-from mlyard.cluster import endpoints, kubectl, targets
+from mlyard.cluster import kubectl
 from mlyard.cluster.api import ApiError, UnreachableError
+from mlyard.cluster.workloads import endpoints, targets
+from mlyard.content import git
 from mlyard.dashboard import pages
 from mlyard.dashboard.pages import Context, Pages
 from mlyard.errors import MlyardError
-from mlyard.repo import git
 
 _Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 

@@ -1,4 +1,4 @@
-"""Morphling's ProfilingExperiment to a ServingExperiment."""
+"""Convert Morphling's ProfilingExperiment to a ServingExperiment."""
 
 from typing import Any
 
@@ -71,7 +71,7 @@ def convert(document: dict[str, Any]) -> Converted:
 
 
 def _server(holder: Node, origins: dict[Path, Path]) -> dict[str, Any]:
-    """Morphling dials port 8500 whatever the container says, and its forks dial the container's own."""
+    """Convert the server. Morphling dials port 8500 whatever the container says, and its forks dial the container's."""
     server = pod_templates.convert(holder, "", origins, ("server",))
     containers = server["podPatch"].get("spec", {}).get("containers", [])
     main: dict[str, Any] = next((each for each in containers if each.get("name") == "main"), {})

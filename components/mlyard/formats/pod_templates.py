@@ -1,10 +1,10 @@
-"""A Kubernetes pod template to mlyard's container fields. What has no field of its own becomes a `podPatch`."""
+"""Convert a pod template to mlyard's container fields. What has no field of its own becomes a `podPatch`."""
 
 import re
 from typing import Any
 
+from mlyard.api import resources
 from mlyard.formats.reading import Node, Path, filled
-from mlyard.spec import resources
 
 
 def convert(role: Node, container_name: str, origins: dict[Path, Path], field: Path) -> dict[str, Any]:
@@ -46,7 +46,8 @@ def convert(role: Node, container_name: str, origins: dict[Path, Path], field: P
         metadata.note(key, "is left out: mlyard names the pods")
 
     own = filled(main.rest | {"ports": [each.rest for each in ports]})
-    patched = [{"name": resources.MAIN_CONTAINER, **own}] * bool(own) + [each.rest for each in others]
+    patched = [{"name": resources.MAIN_CONTAINER, **own}] if own else []
+    patched += [each.rest for each in others]
     spec = filled(pod.rest | {"nodeSelector": selector, "containers": patched})
     if "serviceAccountName" in spec or "serviceAccount" in spec:
         spec.setdefault("automountServiceAccountToken", True)
@@ -54,7 +55,7 @@ def convert(role: Node, container_name: str, origins: dict[Path, Path], field: P
 
 
 def _resources(main: Node) -> dict[str, Any]:
-    """mlyard's `cpu` and `memory` are also limits, so a request alone needs its limit patched away."""
+    """Convert resources. mlyard's `cpu` and `memory` are also limits, so a request alone needs a patch."""
     written = main.child("resources")
     requests, limits = written.child("requests").rest, written.child("limits").rest
     fields: dict[str, Any] = {}

@@ -1,11 +1,11 @@
-"""Taking a foreign document apart key by key, so that whatever is left over can be reported."""
+"""Read another tool's document key by key, so that the keys which are left over can be reported."""
 
 import dataclasses
 import hashlib
 import re
 from typing import Any, Literal, NamedTuple
 
-from mlyard.spec import jobs
+from mlyard.model.runs import LONGEST_NAME
 
 Path = tuple[str | int, ...]
 _SHAPES: dict[type, str] = {dict: "a mapping", list: "a list", str: "a single value"}
@@ -27,7 +27,7 @@ class Converted(NamedTuple):
 
 @dataclasses.dataclass
 class Node:
-    """A mapping. Reading a key takes it out of `rest`."""
+    """Wraps a mapping. Reading a key takes it out of `rest`."""
 
     rest: dict[str, Any]
     path: Path
@@ -82,6 +82,6 @@ def slug(text: str, otherwise: str) -> str:
 
 
 def _shortened(name: str, written: str) -> str:
-    if len(name) <= jobs.LONGEST_NAME:
+    if len(name) <= LONGEST_NAME:
         return name
-    return f"{name[: jobs.LONGEST_NAME - 7].rstrip('-')}-{hashlib.sha256(written.encode()).hexdigest()[:6]}"
+    return f"{name[: LONGEST_NAME - 7].rstrip('-')}-{hashlib.sha256(written.encode()).hexdigest()[:6]}"

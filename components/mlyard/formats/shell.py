@@ -1,4 +1,4 @@
-"""The commands of a shell script, with its variables filled in. Nothing is executed.
+"""List the commands of a shell script, with its variables filled in. Nothing is executed.
 
 What only running it could tell, such as `$(date)` or a variable that it never sets, stays in a word as it was written.
 """
@@ -46,7 +46,7 @@ class Word(NamedTuple):
 
 
 def _broken_at(pattern: str, marked: str) -> str:
-    """An unknown part stays whole."""
+    """Split the text at separators. A part whose value is unknown stays whole."""
     parts = marked.split(_UNKNOWN)
     return _UNKNOWN.join(each if index % 2 else re.sub(pattern, _BREAK, each) for index, each in enumerate(parts))
 
@@ -96,7 +96,8 @@ class Script:
                 continue
             if redirection := self._take(_REDIRECTION):
                 target = "".join(word.text for word in self._words())
-                here_documents += [target] * (redirection[1] in ("<<", "<<-"))
+                if redirection[1] in ("<<", "<<-"):
+                    here_documents.append(target)
             elif _OPERATOR.match(self._text, self._at):
                 break
             elif (declares or not words) and (assignment := self._take(_ASSIGNMENT)):
@@ -142,11 +143,11 @@ class Script:
                 made += self._expansion(splits=splits)
             elif letter == "\\":
                 escaped, self._at = self._text[self._at + 1], self._at + 2
-                made += "\\" * (in_quotes and escaped not in '$`"\\') + escaped
+                made += f"\\{escaped}" if in_quotes and escaped not in '$`"\\' else escaped
             elif letter == '"':
                 self._at += 1
                 is_list = re.compile(r'\$\{\w+\[@\]\}"').match(self._text, self._at)
-                made += _QUOTED * (not is_list) + self._parts('"', splits=False, in_quotes=True)
+                made += ("" if is_list else _QUOTED) + self._parts('"', splits=False, in_quotes=True)
                 self._close('"', line)
             elif letter == "'" and not in_quotes:
                 made += _QUOTED + (found[1] if (found := self._take(re.compile(r"'([^']*)"))) else "")
@@ -177,7 +178,7 @@ class Script:
             other, is_set = self._parts(r"\}", splits=splits), bool(value) or (value == "" and not colon)
             self._close("}", line)
             if operator == "+":
-                value = other * is_set
+                value = other if is_set else ""
             elif operator != "?" and not is_set:
                 value = other.replace(_QUOTED, "")
                 self._variables |= {name: [value]} if operator == "=" else {}

@@ -1,4 +1,4 @@
-"""A script that calls `spark-submit`, for YARN or for Kubernetes, to SparkJobs."""
+"""Convert a script that calls `spark-submit`, for YARN or for Kubernetes, to SparkJobs."""
 
 import contextlib
 import posixpath
@@ -8,7 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 from mlyard.formats import reading, shell
 from mlyard.formats.shell import Word
-from mlyard.spec import spark, spark_conf
+from mlyard.kinds.spark_job import spark_conf
+from mlyard.model.code import is_shipped
 
 _IMAGE = "apache/spark:3.5.7-python3"
 _MOST_EXECUTORS = 10
@@ -191,7 +192,7 @@ class _Call:
             self._remark(word, key, f"has an hdfs:// path; {fix}")
 
     def _located(self, word: Word, key: str) -> str:
-        """A file of the submitting machine belongs beside the spec."""
+        """Return a file's path in the spec. A file of the submitting machine belongs beside the spec."""
         path = re.sub("^file:(//)?", "", word.text)
         if re.match(r"\w+:/", path):
             self._review(word, key)
@@ -207,7 +208,7 @@ class _Call:
             if word := self._conf.pop(key, None):
                 wanted = (each for each in word.split(",") if posixpath.basename(each.text) not in ("", *scripts))
                 paths = [self._located(each, key) for each in wanted]
-                urls = [each for each in paths if field == "files" and not spark.is_shipped(each)]
+                urls = [each for each in paths if field == "files" and not is_shipped(each)]
                 if urls:
                     self._put(("conf", key), ",".join(urls), word)
                 if own := [each for each in paths if each not in urls]:

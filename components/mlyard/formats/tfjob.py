@@ -1,4 +1,4 @@
-"""Kubeflow's TFJob, from v1alpha1 to v1, to a TensorFlowJob."""
+"""Convert Kubeflow's TFJob, from v1alpha1 to v1, to a TensorFlowJob."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Zoe's ZApp, version 2 or 3, to an App."""
+"""Convert Zoe's ZApp, version 2 or 3, to an App."""
 
 import difflib
 import re
@@ -6,10 +6,12 @@ import shlex
 import string
 from typing import Any, Literal
 
+from mlyard.api import resources
 from mlyard.formats import reading, zapp_schema
 from mlyard.formats.reading import Converted, Note, Path
 from mlyard.formats.zapp_schema import OldService, Service
-from mlyard.spec import apps, resources
+from mlyard.kinds.app.spec import WORKSPACE_PATH
+from mlyard.model.services import ADDRESS
 
 LABEL_PREFIX = f"zoe.{resources.GROUP}/"
 
@@ -29,7 +31,7 @@ _ZOES_VARIABLES = {
     "ZOE_USER": "zoe",
     "ZOE_UID": "1000",
     "ZOE_GID": "1000",
-    "ZOE_WORKSPACE": apps.WORKSPACE_PATH,
+    "ZOE_WORKSPACE": WORKSPACE_PATH,
 }
 _LEFT_OUT = {
     **dict.fromkeys(("network", "networks"), "all pods share the cluster's network"),
@@ -53,7 +55,7 @@ def is_a_zapp(data: Any) -> bool:
 
 
 def convert(document: dict[str, Any], name: str | None = None, *, is_batch: bool = False) -> Converted:
-    """A shop gives the app a `name` of its own, and knows when it has made one a batch."""
+    """Convert a ZApp. A shop gives the app a `name` of its own, and knows when it has made one a batch."""
     notes: list[Note] = []
     version = str(zapp_schema.typed(document.get("version"))).removesuffix(".0")
     if version not in _VERSIONS:
@@ -182,7 +184,7 @@ class _Converter:
         }
 
     def _placement(self, service: Service | OldService, visible: object) -> dict[str, Any]:
-        """The variable is dropped: it would hand the pod cards that others hold."""
+        """Convert a service's GPUs. The variable is dropped, since it would hand the pod cards that others hold."""
         devices = [] if visible in (None, "", "void", "none") else str(visible).split(",")
         selector = {LABEL_PREFIX + each: "true" for each in service.labels if each != "gpu"}
         for label in selector:
@@ -199,7 +201,7 @@ class _Converter:
             name, path = f"{port.protocol}-{port.port_number}", ("ports", index, "url_template")
             if name in ports:
                 self._note(("ports", index), f"port {port.port_number} is listed twice; keep one")
-            url = self._filled_in(port.url_template, {"ip_port": apps.ADDRESS, "proxy_path": "/"}, path)
+            url = self._filled_in(port.url_template, {"ip_port": ADDRESS, "proxy_path": "/"}, path)
             if "{ip_port}" not in port.url_template:
                 self._note(path, "has no {ip_port}, so it leads nowhere; write one such as http://{ip_port}/")
             ports[name], endpoints[name] = port.port_number, dict[str, object](title=port.name, url=url)

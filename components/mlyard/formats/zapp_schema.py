@@ -1,4 +1,4 @@
-"""What a ZApp of version 2 or 3 and a shop's manifest may hold. Both versions of a service read alike."""
+"""Validate a ZApp of version 2 or 3, and a shop's manifest. Both versions of a service read alike."""
 
 import json
 from typing import Annotated, Any, Literal, TypeVar
@@ -7,7 +7,7 @@ import pydantic
 from pydantic import Field, StrictBool, StrictStr
 
 from mlyard.formats.reading import Note
-from mlyard.spec import values
+from mlyard.model import values
 
 M = TypeVar("M", bound=pydantic.BaseModel)
 

@@ -1,4 +1,4 @@
-"""An entry of a Zoe shop's manifest: a ZApp, with its parameters filled in."""
+"""Convert an entry of a Zoe shop's manifest, with its parameters filled in."""
 
 import copy
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ def why_refused(parameter: Parameter, value: object) -> str | None:
 
 
 def convert(offer: Offer, description: dict[str, Any], given: Mapping[str, str]) -> Converted:
-    """A parameter with no value leaves the description's own."""
+    """Convert a shop's app. A parameter that has no value leaves the ZApp's own in place."""
     description, is_batch = copy.deepcopy(zapp_schema.typed(description)), False
     services = description.get("services")
     for service in [each for each in services if isinstance(each, dict)] if isinstance(services, list) else ():

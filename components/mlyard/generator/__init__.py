@@ -1,4 +1,4 @@
-"""What an `apps/<name>/app.py` calls: `option` for a value that each stack can set, and `add` for each spec."""
+"""Give an `apps/<name>/app.py` its functions: `option` for a value that stacks can set, and `add` for a spec."""
 
 import dataclasses
 import inspect

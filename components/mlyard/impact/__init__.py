@@ -1,4 +1,1 @@
-"""Two states of a stack to a report of what the change costs.
-
-Effects are read from Kubernetes objects, and causes from any model's fields, so no kind of spec is named here.
-"""
+"""Report what a change to a stack costs. Effects are read from Kubernetes objects, and causes from fields."""

@@ -1,4 +1,4 @@
-"""One stack before and after, to its part of the report."""
+"""Compare one stack before and after a change."""
 
 import collections
 import difflib
@@ -7,14 +7,15 @@ import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from mlyard.impact import effects, outlines
-from mlyard.impact.outlines import Outline, Side
-from mlyard.impact.report import PLATFORM, Change, Demand, Effect, Pool, StackReport
-from mlyard.render import text
-from mlyard.repo import Stack
-from mlyard.repo.content import gaps
-from mlyard.spec import resources
-from mlyard.spec.resources import Key, Object
+from mlyard.api import Key, Object, resources
+from mlyard.impact import effects, summaries
+from mlyard.impact.report import PLATFORM, Change, Demand, Pool, StackReport
+from mlyard.impact.summaries import StackSummary, Summary
+from mlyard.model import Effect, Outcome
+from mlyard.problems import InvalidError
+from mlyard.repo.repository import Repository
+from mlyard.resolved import Stack
+from mlyard.text import as_yaml, shown
 
 _Objects = dict[Key, Object]
 _DOCUMENT = re.compile(
@@ -29,9 +30,9 @@ _MOVES = {
 
 
 def compare(
-    stack: Stack, before: Side, after: Side, idle: tuple[Collection[str], Collection[str]] = ((), ())
+    stack: Stack, before: StackSummary, after: StackSummary, idle: tuple[Collection[str], Collection[str]] = ((), ())
 ) -> StackReport:
-    """`idle` names the jobs, before and after, whose runs have ended and so hold no GPU."""
+    """Report one stack's changes. `idle` names the jobs, before and after, whose runs have ended and hold no GPU."""
     old, new = _by_spec(before.objects), _by_spec(after.objects)
     changes = [
         _change(kind, name, old.get((kind, name), {}), new.get((kind, name), {}), before, after)
@@ -53,6 +54,20 @@ def compare(
     )
 
 
+def of_edit(repository: Repository, edited: Repository, name: str) -> Iterator[str]:
+    """Say in a line for each change what an edit of the spec `name` does to each valid stack."""
+    for stack in repository.stack_names:
+        try:
+            before, after = repository.resolve(stack), edited.resolve(stack)
+        except InvalidError:
+            continue
+        changes = compare(after, StackSummary.of(before), StackSummary.of(after)).changes
+        yield from (f"{stack}: {each.name} {each.effect}: {'; '.join(each.causes + each.notes)}" for each in changes)
+        if not changes and name in after.specs:
+            why = "pins" if after.specs[name].pin else "overrides" if name in after.settings.overrides else ""
+            yield f"{stack}: no change; it {why} {name}" if why else f"{stack}: no change"
+
+
 def _by_spec(objects: Iterable[Object]) -> dict[tuple[str, str], _Objects]:
     grouped: dict[tuple[str, str], _Objects] = collections.defaultdict(dict)
     for obj in objects:
@@ -61,10 +76,10 @@ def _by_spec(objects: Iterable[Object]) -> dict[tuple[str, str], _Objects]:
     return dict(grouped)
 
 
-def _change(kind: str, name: str, old: _Objects, new: _Objects, before: Side, after: Side) -> Change:
+def _change(kind: str, name: str, old: _Objects, new: _Objects, before: StackSummary, after: StackSummary) -> Change:
     pairs = [(old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)]
     outcomes = [effects.of_object(*pair) for pair in pairs]
-    outcomes += [] if new else [effects.Outcome(Effect.STOPS)]
+    outcomes += [] if new else [Outcome(Effect.STOPS)]
     return Change(
         kind=kind,
         name=name,
@@ -77,39 +92,40 @@ def _change(kind: str, name: str, old: _Objects, new: _Objects, before: Side, af
     )
 
 
-def _crowding(pool: str, before: Side, after: Side) -> list[str]:
+def _crowding(pool: str, before: StackSummary, after: StackSummary) -> list[str]:
     """Name what a smaller pool can no longer hold at once. What it cannot hold at all is an error."""
     was, has = (side.specs[pool]["offers"] if pool in side.specs else 0 for side in (before, after))
     if not 0 < has < was:
         return []
     asks = {name: each["asks"][pool] for name, each in after.specs.items() if each["asks"].get(pool)}
     listed = ", ".join(f"{name} ({count})" for name, count in asks.items())
-    return [f"its {has} GPUs no longer fit these at once, so jobs will queue: {listed}"] * (sum(asks.values()) > has)
+    note = f"its {has} GPUs no longer fit these at once, so jobs will queue: {listed}"
+    return [note] if sum(asks.values()) > has else []
 
 
-def _documents(name: str, before: Side, after: Side) -> list[str]:
+def _documents(name: str, before: StackSummary, after: StackSummary) -> list[str]:
     """Suggest `exclude` where nothing but documents has changed in a spec's code."""
     if name not in before.specs or name not in after.specs:
         return []
-    changed = outlines.changed_code(before.specs[name], after.specs[name])
+    changed = summaries.changed_code(before.specs[name], after.specs[name])
     matches = [_DOCUMENT.fullmatch(file) for file in changed]
     if not changed or not all(matches):
         return []
     patterns = {each["folder"] or each["name"] or f"*{each['ending']}" for each in matches if each}
-    listed = json.dumps(sorted(map(gaps.shown, patterns)), ensure_ascii=False)
+    listed = json.dumps(sorted(map(shown, patterns)), ensure_ascii=False)
     return [f"only documents changed in its code; to leave them out, add `exclude: {listed}` to its `code`"]
 
 
-def _causes(kind: str, name: str, before: Side, after: Side) -> list[str]:
+def _causes(kind: str, name: str, before: StackSummary, after: StackSummary) -> list[str]:
     old, new = (each if (each := side.specs.get(name)) and each["kind"] == kind else None for side in (before, after))
     if kind != PLATFORM and not (old and new):
         return ["added to the stack" if new else "removed from the stack"]
-    causes = outlines.edits(old, new) if old and new else []
+    causes = summaries.edits(old, new) if old and new else []
     for used in new["uses"] if new and not causes else ():
         if used in before.specs:
-            causes += [f"{used}: {edit}" for edit in outlines.edits(before.specs[used], after.specs[used])]
+            causes += [f"{used}: {edit}" for edit in summaries.edits(before.specs[used], after.specs[used])]
     if not causes and before.settings and after.settings:
-        causes = outlines.edits(before.settings, after.settings)
+        causes = summaries.edits(before.settings, after.settings)
     if not causes and old and new and old["uses"] != new["uses"]:
         causes = [f"it now uses {', '.join(new['uses']) or 'no pool'}"]
     return causes or ["no edit: mlyard renders it differently now"]
@@ -129,16 +145,18 @@ def _lines(obj: Object | None) -> list[str]:
             key: hashlib.sha256(each.encode()).hexdigest()[:16] for key, each in obj["spec"].get("files", {}).items()
         }
         obj = obj | {"spec": obj["spec"] | {"files": files}}
-    return text.as_yaml([obj], sort_keys=True).splitlines(keepends=True)
+    return as_yaml([obj], sort_keys=True).splitlines(keepends=True)
 
 
-def _images(side: Side) -> tuple[set[str], set[str]]:
+def _images(side: StackSummary) -> tuple[set[str], set[str]]:
     everything = [*side.specs.values(), *filter(None, [side.settings])]
-    builds = {image for outline in everything for image in outline["builds"]}
-    return builds, {image for outline in everything for image in outline["copies"]}
+    builds = {image for summary in everything for image in summary["builds"]}
+    return builds, {image for summary in everything for image in summary["copies"]}
 
 
-def _pools(stack: Stack, before: Side, after: Side, idle: tuple[Collection[str], Collection[str]]) -> Iterator[Pool]:
+def _pools(
+    stack: Stack, before: StackSummary, after: StackSummary, idle: tuple[Collection[str], Collection[str]]
+) -> Iterator[Pool]:
     for name in sorted({name for side in (before, after) for name, each in side.specs.items() if each["offers"]}):
         yield Pool(
             name=name,
@@ -149,10 +167,10 @@ def _pools(stack: Stack, before: Side, after: Side, idle: tuple[Collection[str],
         )
 
 
-def _demand(pool: str, specs: Mapping[str, Outline], idle: Collection[str]) -> Demand:
+def _demand(pool: str, specs: Mapping[str, Summary], idle: Collection[str]) -> Demand:
     if pool not in specs:
         return Demand()
-    asked = sum(outline["asks"].get(pool, 0) for name, outline in specs.items() if name not in idle)
+    asked = sum(summary["asks"].get(pool, 0) for name, summary in specs.items() if name not in idle)
     price = specs[pool]["price"]
     return Demand(
         asked=asked, capacity=specs[pool]["offers"], cost_per_hour=None if price is None else round(asked * price, 4)

@@ -1,4 +1,4 @@
-"""The report as text and as Markdown.
+"""Format the report as text and as Markdown.
 
 Anyone who can open a pull request writes part of it. So in Markdown every string is either checked by the report's
 models or set as code, where nothing is markup, a link or a mention.
@@ -8,7 +8,9 @@ import collections
 import re
 from collections.abc import Iterator
 
-from mlyard.impact.report import Change, Effect, Pool, Report, StackReport
+from mlyard.impact.report import Change, Pool, Report, StackReport
+from mlyard.model import Effect
+from mlyard.text import printable, shortened
 
 # GitHub allows 65,536 characters. These are bytes, which are never fewer.
 COMMENT_BYTES = 64_000
@@ -18,28 +20,21 @@ _SIGNS = {Effect.DELETES_DATA: "🛑 ", Effect.STOPS: "⚠️ ", Effect.RERUNS: 
 _CUT = "\n_Cut to fit. `mlyard diff --objects` prints all of it._\n"
 
 
-def printable(text: str) -> str:
-    """Spell out line breaks, terminal codes and the marks that reverse text."""
-    return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-
-
 def as_text(report: Report, *, objects: bool = False) -> str:
     lines = [f"Compared with {report.base}.", *(f"Note: {note}" for note in report.notes)]
     for stack in report.stacks:
         lines += ["", f"{stack.name}: {summary(stack)}", *(f"  ! {note}" for note in stack.notes)]
         width = max((len(change.kind + change.name) + 1 for change in stack.changes), default=0)
         for change in stack.changes:
-            lines.append(
-                f"  {change.effect:<12}  {f'{change.kind} {change.name}':<{width}}  {'; '.join(change.causes)}"
-            )
+            subject = f"{change.kind} {change.name}"
+            lines.append(f"  {change.effect:<12}  {subject:<{width}}  {'; '.join(change.causes)}")
             lines += [f"  {'':<12}  ! {note}" for note in change.notes]
         lines += [f"  {verb:<12}  {image}" for verb, images in _images(stack) for image in images]
         for pool in stack.pools if stack.changes else ():
             asked, capacity, cost = _cells(pool)
             gpus = "simulated GPUs" if pool.simulated else "GPUs"
-            lines.append(
-                f"  {'pool':<12}  {pool.name}: asks {asked} of {capacity} {gpus}" + f", {cost} an hour" * bool(cost)
-            )
+            price = f", {cost} an hour" if cost else ""
+            lines.append(f"  {'pool':<12}  {pool.name}: asks {asked} of {capacity} {gpus}{price}")
         if objects:
             lines += ["", *(line for change in stack.changes for line in change.diff.splitlines())]
     lines += ["", "Pulumi's preview:", *report.pulumi.splitlines()] if report.pulumi else []
@@ -66,7 +61,7 @@ def as_markdown(report: Report, most_bytes: int = COMMENT_BYTES) -> str:
             # A milder change must not appear where a worse one was left out.
             break
     page = "\n".join(piece for index, (_, piece) in enumerate(pieces) if index in kept) + "\n"
-    return page + _CUT * (len(kept) < len(pieces))
+    return page + _CUT if len(kept) < len(pieces) else page
 
 
 def summary(stack: StackReport) -> str:
@@ -80,7 +75,7 @@ def _stack_pieces(stack: StackReport) -> Iterator[tuple[int, str]]:
     yield from ((10 + change.effect.rank, _item(change)) for change in stack.changes)
     yield from ((19, f"- {verb} {_code(image)}") for verb, images in _images(stack) for image in images)
     if stack.changes and stack.pools:
-        rows = [[f"`{pool.name}`" + " (simulated)" * pool.simulated, *_cells(pool)] for pool in stack.pools]
+        rows = [[f"`{pool.name}`{' (simulated)' if pool.simulated else ''}", *_cells(pool)] for pool in stack.pools]
         columns = 4 if any(row[3] for row in rows) else 3
         rows = [["Pool", "GPUs asked", "Capacity", "Cost an hour"], ["---"] * 4, *rows]
         yield 3, "\n" + "\n".join(f"| {' | '.join(row[:columns])} |" for row in rows)
@@ -90,10 +85,10 @@ def _stack_pieces(stack: StackReport) -> Iterator[tuple[int, str]]:
 
 def _item(change: Change) -> str:
     causes = [_code(cause) for cause in change.causes[:_MOST_CAUSES]]
-    causes += [f"and {len(change.causes) - _MOST_CAUSES} more"] * (len(change.causes) > _MOST_CAUSES)
-    line = (
-        f"- {_SIGNS.get(change.effect, '')}**{change.effect}** {change.kind} {_code(change.name)}: {', '.join(causes)}"
-    )
+    if len(change.causes) > _MOST_CAUSES:
+        causes.append(f"and {len(change.causes) - _MOST_CAUSES} more")
+    effect = f"{_SIGNS.get(change.effect, '')}**{change.effect}**"
+    line = f"- {effect} {change.kind} {_code(change.name)}: {', '.join(causes)}"
     return line + "".join(f"\n  - {_code(note)}" for note in change.notes[:_MOST_CAUSES])
 
 
@@ -106,15 +101,17 @@ def _cells(pool: Pool) -> list[str]:
         return after if before == after else f"{before} → {after}"
 
     before, after = pool.before, pool.after
-    asked = change(str(before.asked), str(after.asked)) + " (too many at once)" * (after.asked > after.capacity)
+    asked = change(str(before.asked), str(after.asked))
+    if after.asked > after.capacity:
+        asked += " (too many at once)"
     costs = [f"{each.cost_per_hour:.2f}" if each.cost_per_hour is not None else "-" for each in (before, after)]
     cost = "" if costs == ["-", "-"] else f"{change(*costs)} {pool.currency}"
     return [asked, change(str(before.capacity), str(after.capacity)), cost]
 
 
 def _code(text: str) -> str:
-    text = printable(text[:_LONGEST_LINE]) + "…" * (len(text) > _LONGEST_LINE)
-    ticks, pad = _ticks(text, 1), " " * ("`" in text or not text)
+    text = printable(shortened(text, _LONGEST_LINE))
+    ticks, pad = _ticks(text, 1), " " if "`" in text or not text else ""
     return f"{ticks}{pad}{text}{pad}{ticks}"
 
 

@@ -1,30 +1,14 @@
-"""The report. Its JSON is public, and `diff` in one CI job hands it to `comment` in another."""
+"""Define the report. Its JSON is public, and `diff` in one CI job hands it to `comment` in another."""
 
-import enum
 from typing import Annotated
 
 import pydantic
 from pydantic.alias_generators import to_camel
 
-from mlyard.spec import values
+from mlyard.model import Effect, values
 
 PLATFORM = "Platform"
 """The kind of a change to what mlyard runs beside the specs."""
-
-
-class Effect(enum.StrEnum):
-    """What happens to a spec, most dangerous first."""
-
-    DELETES_DATA = "deletes-data"
-    STOPS = "stops"
-    RERUNS = "reruns"
-    RESTARTS = "restarts"
-    UPDATES = "updates"
-    STARTS = "starts"
-
-    @property
-    def rank(self) -> int:
-        return list(Effect).index(self)
 
 
 class _Part(pydantic.BaseModel):

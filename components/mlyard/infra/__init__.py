@@ -1,4 +1,4 @@
-"""One Pulumi component for each kind, the guards that run before them, and running the engine.
+"""Deploy a stack with Pulumi.
 
 This file imports nothing, so that commands can start the engine without loading Pulumi's SDK.
 """

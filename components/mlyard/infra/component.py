@@ -1,4 +1,4 @@
-"""What all components share: registering plain Kubernetes objects, and saying when they are ready.
+"""Register plain Kubernetes objects with Pulumi, and say when they are ready. Every component derives from this.
 
 Type tokens and logical names are public. Pulumi deletes a resource whose name changes, unless it has an alias.
 """
@@ -9,17 +9,18 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import pulumi
+import pulumi_kubernetes as kubernetes
+from pydantic.alias_generators import to_snake
 
-from mlyard.cluster import rollouts
+from mlyard.api import Object, resources
 from mlyard.cluster.api import Api
+from mlyard.cluster.workloads import rollouts
 from mlyard.errors import MlyardError
-from mlyard.impact.outlines import Outline
-from mlyard.infra import state
+from mlyard.impact.summaries import Summary
+from mlyard.infra.engine import state
 from mlyard.infra.waiting import Waiter
-from mlyard.render.metadata import fingerprint
-from mlyard.repo import ResolvedStack
-from mlyard.spec import resources
-from mlyard.spec.resources import Object
+from mlyard.pods.metadata import fingerprint
+from mlyard.resolved import ResolvedStack
 from mlyard.tools import process
 
 Ready = pulumi.Output[pulumi.Resource]
@@ -31,7 +32,7 @@ _NOT_AWAITED = ("Deployment", "DaemonSet", "Service", "PersistentVolumeClaim", "
 
 @dataclasses.dataclass(frozen=True)
 class Target:
-    """A stack, and the ways to reach its cluster."""
+    """Holds a stack, and the clients that reach its cluster."""
 
     stack: ResolvedStack
     api: Api
@@ -78,10 +79,10 @@ class Component(pulumi.ComponentResource):
         self.ready = self.applied.apply(then)
         self.register_outputs(outputs)
 
-    def _once_applied(self, name: str, outline: Outline) -> dict[str, Any]:
-        """Return the output that keeps an outline. If the update fails before the objects, the old one stays."""
+    def _once_applied(self, name: str, summary: Summary) -> dict[str, Any]:
+        """Return the output that keeps a summary. If the update fails before the objects, the old one stays."""
         objects = pulumi.Output.all(*(child.urn for child in self._children))
-        return {state.OUTLINE: objects.apply(lambda _: json.dumps({name: outline}, separators=(",", ":")))}
+        return {state.SUMMARY: objects.apply(lambda _: json.dumps({name: summary}, separators=(",", ":")))}
 
     def _register(
         self, target: Target, obj: Object, needs: list[pulumi.Input[pulumi.Resource]], secrets: SecretData
@@ -94,23 +95,23 @@ class Component(pulumi.ComponentResource):
         annotations |= {"pulumi.com/patchForce": "true", resources.APPLIED: fingerprint(obj)}
         if kind in _NOT_AWAITED:
             annotations["pulumi.com/skipAwait"] = "true"
-        properties = obj | {"metadata": metadata | {"annotations": annotations}}
+        fields = obj | {"metadata": metadata | {"annotations": annotations}}
         if kind == "Secret":
-            properties["data"] = pulumi.Output.secret(dict(secrets[metadata["name"]]))
+            fields["data"] = dict(secrets[metadata["name"]])
         if kind in ("PersistentVolumeClaim", "CustomResourceDefinition"):
             # `destroy` keeps what holds data, and with it all that this depends on.
             needs = [target.namespaces[metadata["namespace"]]] if "namespace" in metadata else []
-        options = pulumi.ResourceOptions(
-            parent=self,
-            provider=target.provider,
-            depends_on=needs,
-            # A job is protected only while it runs, which is the guards' to know.
-            protect=(resources.is_protected(obj) and kind != "Submission") or None,
-            additional_secret_outputs=["data"] if kind == "Secret" else None,
-        )
-        # These are the SDK's own type tokens. Its classes would add half a second of imports, and check nothing.
-        group = obj["apiVersion"] if "/" in obj["apiVersion"] else f"core/{obj['apiVersion']}"
-        resource = pulumi.CustomResource(f"kubernetes:{group}:{kind}", name, properties, options)
+        # A job is protected only while it runs, which only the guards can know.
+        protect = (resources.is_protected(obj) and kind != "Submission") or None
+        options = pulumi.ResourceOptions(parent=self, provider=target.provider, depends_on=needs, protect=protect)
+        resource = _sdk_class(obj)(name, opts=options, **{to_snake(key): value for key, value in fields.items()})
         if kind == "Namespace":
             target.namespaces[name] = resource
         return resource
+
+
+def _sdk_class(obj: Object) -> Callable[..., pulumi.Resource]:
+    """Return `apps.v1.Deployment` for a Deployment, and so on. The SDK loads an API group when it is first used."""
+    group, _, version = obj["apiVersion"].rpartition("/")
+    module = getattr(kubernetes, group.removesuffix(".k8s.io").removesuffix(".authorization") or "core", None)
+    return getattr(getattr(module, version), obj["kind"]) if module else kubernetes.apiextensions.CustomResource

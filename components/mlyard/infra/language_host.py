@@ -1,4 +1,4 @@
-"""A stand-in for Pulumi's Python host, installed only beside a `pulumi` that was built from source.
+"""Stand in for Pulumi's Python host. This is installed only beside a `pulumi` that was built from source.
 
 `python -m mlyard.infra.language_host RUNNER [FLAG...] ENGINE` serves the calls that `up`, `preview` and `refresh`
 make, and starts the program with the SDK's own RUNNER script. It ignores `runtime.options`.

@@ -1,19 +1,20 @@
-"""The platform that one stack on each cluster owns: the add-ons, and the controller that needs them."""
+"""Declare the platform, which one stack on each cluster owns: the add-ons and the controller."""
 
 import functools
 from collections.abc import Sequence
 
 import pulumi
+from pulumi_kubernetes.helm import v3 as helm
 
-from mlyard.cluster import rollouts
-from mlyard.infra import state
+from mlyard.api import resources
+from mlyard.cluster.workloads import rollouts
 from mlyard.infra.component import Component, Ready, Target
 from mlyard.render import addons, platform
-from mlyard.render.metadata import present
-from mlyard.spec import resources
 
 
 class Platform(Component):
+    """Makes a Helm release for each add-on, and then the CRDs, the rights and the Deployment of the controller."""
+
     namespace: str = resources.SYSTEM_NAMESPACE
 
     def __init__(
@@ -23,18 +24,17 @@ class Platform(Component):
         options = pulumi.ResourceOptions(parent=self, provider=target.provider, depends_on=[after])
         releases = addons.releases(target.stack)
         for release in releases:
-            inputs = present(
+            chart = helm.ReleaseArgs(
                 name=release.name,
                 namespace=self.namespace,
                 chart=release.chart,
                 version=release.version,
-                repositoryOpts=release.repository and {"repo": release.repository},
+                repository_opts=helm.RepositoryOptsArgs(repo=release.repository) if release.repository else None,
                 values=release.values,
-                skipAwait=True,
-                compat="true",
+                skip_await=True,
             )
             # The controller looks their APIs up once, at start, so it comes after these.
-            self._children.append(pulumi.CustomResource(state.RELEASE, release.name, inputs, options))
+            self._children.append(helm.Release(release.name, chart, options))
         objects = platform.objects(target.stack)
         self._declare(target, objects, [after, *image])
         servers = [rollouts.Workload("Deployment", self.namespace, each.deployment) for each in releases]

@@ -1,4 +1,4 @@
-"""The Pulumi program of an mlyard repository. Its `__main__.py` calls `run`."""
+"""Run the Pulumi program of an mlyard repository. The repository's `__main__.py` calls `run`."""
 
 import pulumi
 
@@ -8,10 +8,11 @@ from mlyard.errors import MlyardError
 
 def run() -> None:
     startup.collect_garbage_rarely()
+    from mlyard.api import resources
     from mlyard.cluster.api import Api
-    from mlyard.infra import commits, components, engine
+    from mlyard.infra import components, engine
+    from mlyard.infra.guards import commits
     from mlyard.repo import Repository
-    from mlyard.spec import resources
 
     try:
         engine.check_shell(pulumi.get_stack())

@@ -1,4 +1,4 @@
-"""The registry that holds a stack's images."""
+"""Declare the registry that holds a stack's images."""
 
 import base64
 import contextlib
@@ -9,10 +9,12 @@ from collections.abc import Mapping
 import bcrypt
 import pulumi
 
-from mlyard.cluster import registries, rollouts
+from mlyard.cluster import registries
 from mlyard.cluster.registries import Login
+from mlyard.cluster.workloads import rollouts
 from mlyard.infra.component import Component, Ready, Target
-from mlyard.render import images, registry
+from mlyard.pods import images
+from mlyard.render import registry
 
 _USER = "mlyard"
 # The registry checks the hash on every request. A low cost is safe for 192 random bits.
@@ -20,7 +22,7 @@ _BCRYPT_ROUNDS = 4
 
 
 class Registry(Component):
-    """CNCF distribution in the stack's namespace or, given `registry.url`, the way into one elsewhere."""
+    """Makes a CNCF distribution with its volume, Service and login. Given `registry.url`, only a pull secret."""
 
     address: str
     """What the references of built images start with."""
@@ -45,7 +47,7 @@ class Registry(Component):
         self._declare(target, objects, [after], data)
         self._finish(functools.partial(target.waiter.until_ready, rollouts.workloads(objects)), address=self.address)
 
-    def reached(self) -> contextlib.AbstractContextManager[registries.Way]:
+    def reached(self) -> contextlib.AbstractContextManager[registries.Access]:
         return registries.reached(self._stack, self.login)
 
 
@@ -54,7 +56,7 @@ def encoded(text: str) -> str:
 
 
 def _credentials(target: Target) -> dict[str, str]:
-    """The password is made once and then read back from the cluster, so it also survives the loss of the state."""
+    """Make the password once, and from then on read it from the cluster. So it survives the loss of the state."""
     if live := target.api.get("Secret", registry.NAME, target.stack.namespace):
         return dict(live["data"])
     password = secrets.token_urlsafe(24)

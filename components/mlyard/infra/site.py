@@ -1,26 +1,32 @@
-"""A stack's place on its cluster: everything that its specs need before they can be deployed."""
+"""Declare everything that a stack's specs need on the cluster before they can be deployed."""
 
+import dataclasses
 import json
+import tempfile
+from typing import Any
 
 import pulumi
+import pulumi_kubernetes as kubernetes
 
 from mlyard import render
+from mlyard.api import resources
 from mlyard.cluster.api import Api
+from mlyard.content.builds import BuildContext
+from mlyard.content.bundles import Bundle
 from mlyard.errors import MlyardError
-from mlyard.impact import outlines
-from mlyard.infra import engine, former_ids, guards, mirror, recovery
+from mlyard.impact import summaries
+from mlyard.infra import engine, guards
 from mlyard.infra.component import Component, Ready, Target
-from mlyard.infra.image import Code, Image, Promoted
+from mlyard.infra.engine import former_ids, recovery
+from mlyard.infra.engine.state import State
+from mlyard.infra.images import mirror
+from mlyard.infra.images.image import Code, Image, Promoted
 from mlyard.infra.platform import Platform
 from mlyard.infra.registry import Registry, encoded
-from mlyard.infra.state import State
 from mlyard.infra.waiting import Waiter
-from mlyard.render import base, images
-from mlyard.repo import ResolvedStack
-from mlyard.repo.builds import BuildContext
-from mlyard.repo.content.bundles import Bundle
-from mlyard.spec import resources
-from mlyard.tools import catalog
+from mlyard.pods import images
+from mlyard.render import base
+from mlyard.resolved import ResolvedStack
 
 
 class Site(Component):
@@ -40,10 +46,18 @@ class Site(Component):
         *,
         api: Api | None = None,
         state: State | None = None,
+        kubeconfig: str | None = None,
+        provider: pulumi.ProviderResource | None = None,
     ) -> None:
+        """`kubeconfig` is the text of one that has the stack's context. `provider` must lead to the same cluster."""
         try:
+            if kubeconfig:
+                # The guards and kubectl need a file. It is private, and goes when the program ends.
+                self._kubeconfig = tempfile.NamedTemporaryFile("w", encoding="utf-8")  # noqa: SIM115
+                print(kubeconfig, file=self._kubeconfig, flush=True)
+                stack = dataclasses.replace(stack, kubeconfig=self._kubeconfig.name)
             stack = engine.as_deployed(stack)
-            api = api or Api(stack.context)
+            api = api or Api(stack.context, stack.kubeconfig)
             stack = former_ids.kept(api, stack)
             held = _secrets_held_by_pulumi(stack)
             state = state or State.read(stack, full_name=_full_name())
@@ -62,7 +76,7 @@ class Site(Component):
         self._images: dict[str, Image] = {}
         self._code: dict[str, Code] = {}
         self._below = pulumi.ResourceOptions(parent=self)
-        self.target: Target = Target(stack, api, Waiter(api), self._connect(stack))
+        self.target: Target = Target(stack, api, Waiter(api), provider or self._connect(stack, kubeconfig))
         data = {name: {stack.settings.secrets[name].key: encoded(value)} for name, value in held.items()}
         if notify := stack.settings.notify:
             data[resources.NOTIFY_SECRET] = {"url": encoded(notify.url or held[str(notify.secret)])}
@@ -98,24 +112,27 @@ class Site(Component):
             return [self.registry.ready]
         return [self.image(images.controller_context()).ready]
 
-    def _connect(self, stack: ResolvedStack) -> pulumi.ProviderResource:
-        settings = {
-            "context": stack.context,
+    def _connect(self, stack: ResolvedStack, kubeconfig: str | None) -> kubernetes.Provider:
+        # Given None, the SDK would put this machine's $KUBECONFIG into the state. An output of None stays out.
+        given: pulumi.Output[Any] = pulumi.Output.secret(kubeconfig) if kubeconfig else pulumi.Output.from_input(None)
+        return kubernetes.Provider(
+            "cluster",
+            kubeconfig=given,
+            context=stack.context,
             # Otherwise an edit of the kubeconfig would replace the provider, and with it every object.
-            "clusterIdentifier": f"{stack.project}/{stack.name}",
+            cluster_identifier=f"{stack.project}/{stack.name}",
             # Otherwise a changed value would delete the object first, and the servers that mount it.
-            "enableConfigMapMutable": "true",
-            "enableSecretMutable": "true",
-        }
-        options = pulumi.ResourceOptions(parent=self, version=catalog.KUBERNETES_PROVIDER.version)
-        return pulumi.ProviderResource("kubernetes", "cluster", settings, options)
+            enable_config_map_mutable=True,
+            enable_secret_mutable=True,
+            opts=self._below,
+        )
 
 
 class _Namespaces(Component):
     def __init__(self, target: Target, secrets: dict[str, dict[str, str]], opts: pulumi.ResourceOptions) -> None:
         super().__init__("Namespaces", "namespaces", opts)
         self._declare(target, base.objects(target.stack), [], secrets)
-        self._finish(**self._once_applied("", outlines.of_settings(target.stack)))
+        self._finish(**self._once_applied("", summaries.of_settings(target.stack)))
 
 
 def _full_name() -> str:

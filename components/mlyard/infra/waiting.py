@@ -1,4 +1,4 @@
-"""Waiting for servers inside the Pulumi program.
+"""Wait for servers inside the Pulumi program.
 
 The provider's own wait knows only success, so it would sit out ten minutes on a bad image. It would also hold one of
 the engine's few parallel slots for each server.
@@ -7,8 +7,8 @@ the engine's few parallel slots for each server.
 import asyncio
 from collections.abc import Iterable
 
-from mlyard.cluster import rollouts
 from mlyard.cluster.api import Api
+from mlyard.cluster.workloads import rollouts
 
 
 class Waiter:

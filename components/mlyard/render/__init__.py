@@ -1,34 +1,22 @@
-"""A resolved stack to plain Kubernetes objects. Secrets are rendered without their values."""
+"""Render a resolved stack as plain Kubernetes objects. Secrets are rendered without their values."""
 
-from collections.abc import Callable
-
-from mlyard.render import apps, base, experiments, jobs, platform, pools, registry, spark, volumes
-from mlyard.repo import ResolvedSpec, ResolvedStack
-from mlyard.spec.resources import Object
-
-_RENDERERS: dict[str, Callable[[ResolvedStack, ResolvedSpec], list[Object]]] = {
-    "NodePool": pools.objects,
-    "Volume": volumes.objects,
-    "App": apps.objects,
-    "TensorFlowJob": jobs.objects,
-    "Job": jobs.objects,
-    "SparkJob": spark.objects,
-    "ServingExperiment": experiments.objects,
-}
+from mlyard.api import Object
+from mlyard.kinds import KINDS
+from mlyard.render import base, platform, registry
+from mlyard.resolved import ResolvedStack
 
 
 def spec_objects(stack: ResolvedStack, name: str) -> list[Object]:
-    """Return the objects of one spec."""
     resolved = stack.specs[name]
-    return _RENDERERS[resolved.spec.kind](stack, resolved)
+    return KINDS[resolved.spec.kind].objects(stack, resolved)
+
+
+def in_order(stack: ResolvedStack) -> list[str]:
+    """Return the specs' names, each after those that it may refer to."""
+    return sorted(stack.specs, key=lambda name: list(KINDS).index(stack.specs[name].spec.kind))
 
 
 def objects(stack: ResolvedStack) -> list[Object]:
     """Return all objects of the stack, in an order in which they can be applied."""
-    names = [name for kind in _RENDERERS for name, resolved in stack.specs.items() if resolved.spec.kind == kind]
-    return [
-        *base.objects(stack),
-        *registry.objects(stack),
-        *platform.objects(stack),
-        *(obj for name in names for obj in spec_objects(stack, name)),
-    ]
+    shared = [*base.objects(stack), *registry.objects(stack), *platform.objects(stack)]
+    return shared + [obj for name in in_order(stack) for obj in spec_objects(stack, name)]

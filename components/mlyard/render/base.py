@@ -1,9 +1,8 @@
-"""What every stack has whatever its specs: namespaces, secrets and service accounts."""
+"""Render what every stack has, whatever its specs: namespaces, secrets and service accounts."""
 
-from mlyard.render.metadata import Owner, fingerprint, protection, secret_versions
-from mlyard.repo import Stack
-from mlyard.spec import resources
-from mlyard.spec.resources import Object
+from mlyard.api import Object, resources
+from mlyard.pods.metadata import Owner, fingerprint, protection, secret_versions
+from mlyard.resolved import Stack
 
 
 def objects(stack: Stack) -> list[Object]:

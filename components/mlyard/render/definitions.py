@@ -1,8 +1,7 @@
-"""The definitions of mlyard's custom resources."""
+"""Render the definitions of mlyard's custom resources."""
 
-from mlyard.render.metadata import Owner, protection
-from mlyard.spec import resources
-from mlyard.spec.resources import Object
+from mlyard.api import Object, resources
+from mlyard.pods.metadata import Owner, protection
 
 _TEXT: Object = {"type": "string"}
 _TIME = {"type": "string", "format": "date-time"}

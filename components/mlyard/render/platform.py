@@ -1,10 +1,10 @@
-"""What one stack on each cluster runs for all: the controller, with its rights."""
+"""Render the controller with its rights. One stack on each cluster runs it for all."""
 
-from mlyard.render import definitions, images, pods
-from mlyard.render.metadata import Owner, present
-from mlyard.repo import Stack
-from mlyard.spec import resources
-from mlyard.spec.resources import Object
+from mlyard.api import Object, resources
+from mlyard.pods import images, templates
+from mlyard.pods.metadata import Owner, compact
+from mlyard.render import definitions
+from mlyard.resolved import Stack
 
 CONTROLLER = "mlyard-controller"
 
@@ -87,9 +87,9 @@ def _controller_pod(stack: Stack) -> Object:
         "readinessProbe": health | {"periodSeconds": 2},
         "livenessProbe": health | {"initialDelaySeconds": 60, "periodSeconds": 30},
         "resources": {"requests": {"cpu": "20m", "memory": "128Mi"}},
-        "securityContext": pods.RESTRICTED,
+        "securityContext": templates.RESTRICTED,
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
-    return present(
+    return compact(
         containers=[container], serviceAccountName=CONTROLLER, imagePullSecrets=images.pull_secrets(stack, image)
     )

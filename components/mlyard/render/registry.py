@@ -1,13 +1,12 @@
-"""The stack's registry: CNCF distribution in its namespace, or only a pull secret for one elsewhere."""
+"""Render the stack's registry: CNCF distribution in its namespace, or only a pull secret for one elsewhere."""
 
 import json
 
-from mlyard.render import endpoints, images, pods, volumes
-from mlyard.render.metadata import Owner, present, secret_versions
-from mlyard.repo import Stack
-from mlyard.spec import resources
-from mlyard.spec.images import REGISTRY
-from mlyard.spec.resources import Object
+from mlyard.api import Object, resources
+from mlyard.model.images import REGISTRY
+from mlyard.pods import claims, endpoints, images, templates
+from mlyard.pods.metadata import Owner, compact, secret_versions
+from mlyard.resolved import Stack
 
 NAME = "mlyard-registry"
 PORT = 5000
@@ -38,7 +37,7 @@ def objects(stack: Stack) -> list[Object]:
 def _in_cluster(stack: Stack) -> list[Object]:
     settings, owner = stack.settings.registry, Owner(stack, NAME)
     selector = {resources.NAME: NAME}
-    port = present(name="http", port=PORT, nodePort=None if settings.host else settings.node_port)
+    port = compact(name="http", port=PORT, nodePort=None if settings.host else settings.node_port)
     service = {"type": "ClusterIP" if settings.host else "NodePort", "selector": selector, "ports": [port]}
     deployment = {
         "replicas": 1,
@@ -49,7 +48,7 @@ def _in_cluster(stack: Stack) -> list[Object]:
     made = [
         owner.make("v1", "Secret", NAME, type="Opaque"),
         owner.make("v1", "ConfigMap", NAME, data={"config.yml": json.dumps(_CONFIG, indent=2)}),
-        volumes.claim(owner, NAME, settings.size, settings.storage_class, protect=settings.protect, shared=False),
+        claims.claim(owner, NAME, settings.size, settings.storage_class, protect=settings.protect, shared=False),
         owner.make("apps/v1", "Deployment", NAME, spec=deployment),
         owner.make("v1", "Service", NAME, spec=service),
     ]
@@ -69,7 +68,7 @@ def _pod(stack: Stack) -> Object:
         "ports": [{"name": "http", "containerPort": PORT}],
         "readinessProbe": {"httpGet": {"path": "/", "port": "http"}, "periodSeconds": 2, "timeoutSeconds": 5},
         "resources": {"requests": {"cpu": "10m", "memory": "64Mi"}},
-        "securityContext": pods.RESTRICTED,
+        "securityContext": templates.RESTRICTED,
         "volumeMounts": [{"name": "storage", "mountPath": "/storage"}, {"name": "config", "mountPath": "/config"}],
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
@@ -80,7 +79,7 @@ def _pod(stack: Stack) -> Object:
             {"name": "storage", "persistentVolumeClaim": {"claimName": NAME}},
             {"name": "config", "projected": {"sources": [{"configMap": {"name": NAME}}, {"secret": htpasswd}]}},
         ],
-        "securityContext": {"fsGroup": pods.RESTRICTED["runAsUser"], "fsGroupChangePolicy": "OnRootMismatch"},
+        "securityContext": {"fsGroup": templates.RESTRICTED["runAsUser"], "fsGroupChangePolicy": "OnRootMismatch"},
         "automountServiceAccountToken": False,
         # distribution reads every REGISTRY_* variable as a setting.
         "enableServiceLinks": False,

@@ -1,7 +1,7 @@
-"""A working tree to resolved stacks: checked specs with their programs, image hashes and run IDs."""
+"""Turn a repository into resolved stacks: checked specs with their programs, image hashes and run IDs."""
 
-from mlyard.repo.problems import InvalidError, Problem
+from mlyard.problems import InvalidError, Problem
 from mlyard.repo.repository import Repository, stack_from_models
-from mlyard.repo.resolved import ResolvedSpec, ResolvedStack, Stack
+from mlyard.resolved import ResolvedSpec, ResolvedStack, Stack
 
 __all__ = ["InvalidError", "Problem", "Repository", "ResolvedSpec", "ResolvedStack", "Stack", "stack_from_models"]

@@ -1,4 +1,4 @@
-"""A user's repository: the Pulumi project, its stack files and its specs."""
+"""Open a user's repository: the Pulumi project, its stack files and its specs."""
 
 import dataclasses
 import functools
@@ -7,15 +7,15 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from mlyard import spec
+from mlyard import documents, spec
+from mlyard.content import git, trees
+from mlyard.documents import Document
 from mlyard.errors import MlyardError
-from mlyard.repo import documents, git, spec_files, stack_files
-from mlyard.repo.content import trees
-from mlyard.repo.documents import Document
-from mlyard.repo.problems import InvalidError, Position, Problem, has_errors, suggestion
-from mlyard.repo.resolved import ResolvedStack, Stack
-from mlyard.repo.resolver import Resolver
-from mlyard.spec.settings import LOCAL_STACK
+from mlyard.model.settings import LOCAL_STACK
+from mlyard.problems import InvalidError, Position, Problem, has_errors, suggestion
+from mlyard.repo.reading import spec_files, stack_files
+from mlyard.repo.resolving.resolver import Resolver
+from mlyard.resolved import ResolvedStack, Stack
 
 PROJECT_FILES = ("Pulumi.yaml", "Pulumi.yml")
 
@@ -77,7 +77,7 @@ class Repository:
         return self._resolver_for({}).contents
 
     def reads(self, file: Path) -> bool:
-        """Whether the file is the project file, a stack file or a spec file of this repository."""
+        """Say whether the file is the project file, a stack file or a spec file of this repository."""
         return (
             file in (_project_file(self.root), *map(self.stack_path, self.stack_names)) or file in self.contents.files
         )
@@ -127,7 +127,7 @@ class Repository:
         return sorted(set(problems))
 
     def _resolver_for(self, options: spec_files.Options) -> Resolver:
-        """Stacks with the same options share one reading of the files, and one run of the generators."""
+        """Return a resolver. Stacks with the same options share one reading of the files, and one run of generators."""
         if (key := json.dumps(options, sort_keys=True)) not in self._resolvers:
             contents = spec_files.read_repository(self.root, self.drafts, options=options, tree=self.tree)
             self._resolvers[key] = Resolver(self.project, self.root, contents, self.history, self.drafts, self.tree)

@@ -1,4 +1,4 @@
-"""A job that is not in the repository, resolved against a stack as if it were."""
+"""Resolve a job that is not in the repository against a stack, as if it were."""
 
 import dataclasses
 import os
@@ -7,15 +7,17 @@ import secrets
 from pathlib import Path
 from typing import Any
 
-from mlyard import spec
+from mlyard import documents, spec
+from mlyard.documents import Document
 from mlyard.errors import MlyardError
-from mlyard.repo import documents, scaffold, spec_files
-from mlyard.repo.documents import Document
-from mlyard.repo.problems import InvalidError, Position, has_errors, suggestion
+from mlyard.model import Group
+from mlyard.model.runs import LONGEST_NAME
+from mlyard.problems import InvalidError, Position, has_errors, suggestion
+from mlyard.repo.reading import spec_files
+from mlyard.repo.reading.spec_files import Entry
 from mlyard.repo.repository import Repository
-from mlyard.repo.resolved import ResolvedSpec, ResolvedStack
-from mlyard.repo.spec_files import Entry
-from mlyard.spec import jobs
+from mlyard.repo.scaffolding import scaffold
+from mlyard.resolved import ResolvedSpec, ResolvedStack
 
 _TENSORFLOW_IMAGE = "tensorflow/tensorflow:2.21.0"
 _COMMAND_LINE = Position("<command line>", 1)
@@ -42,7 +44,7 @@ def entry_for(
 
 def with_own_name(entry: Entry) -> Entry:
     """Give the job a name that no other has, and start it now whatever its schedule."""
-    name = f"{entry.name[: jobs.LONGEST_NAME - 5].rstrip('-')}-{secrets.token_hex(2)}"
+    name = f"{entry.name[: LONGEST_NAME - 5].rstrip('-')}-{secrets.token_hex(2)}"
     data = documents.merged(entry.document.data, {"name": name, "schedule": None}, _COMMAND_LINE)
     return dataclasses.replace(entry, name=name, document=Document(data, entry.document.start))
 
@@ -84,7 +86,7 @@ def save(repository: Repository, stack: ResolvedStack, entry: Entry) -> list[Pat
 def _of_program(
     stack: ResolvedStack, target: str, like: str | None, fields: dict[str, Any], code: Path | None
 ) -> Entry:
-    """With `code`, the program may be written from that folder or from the current one."""
+    """Make a job for a program. With `code`, its path may start at that folder or at the current one."""
     path = (code / target if code and (code / target).exists() else Path(target)).resolve()
     if not (path.exists() or target.startswith("/")):
         fix = suggestion(target, map(str, Path(target).parent.glob("*.*")), "a path in the image starts with '/'")
@@ -109,13 +111,13 @@ def _of_file(path: Path) -> Entry:
     contents = spec_files.read_files([path])
     if has_errors(contents.problems):
         raise InvalidError(contents.problems)
-    if len(found := [entry for entry in contents.entries if issubclass(spec.KINDS[entry.kind], spec.Run)]) != 1:
+    if len(found := [entry for entry in contents.entries if issubclass(entry.model, spec.Run)]) != 1:
         raise MlyardError(f"{path} has {len(found)} jobs. Submit a file with one.")
     return found[0]
 
 
 def _name_of(program: Path) -> str:
-    name = re.sub(r"[^a-z0-9]+", "-", program.stem.lower()).strip("-")[: jobs.LONGEST_NAME].rstrip("-")
+    name = re.sub(r"[^a-z0-9]+", "-", program.stem.lower()).strip("-")[:LONGEST_NAME].rstrip("-")
     return name if name[:1].isalpha() and not name.startswith("mlyard") else "job"
 
 
@@ -155,6 +157,6 @@ def _inherited(stack: ResolvedStack, model: ResolvedSpec | None, folder: Path, *
     elif isinstance(job.image, spec.Environment):
         _move_paths(data["image"], _code_folder(model) or home, folder, has_code=False)
     placement = {"cpu", "memory"} | ({"pool", "mig"} if has_gpus else set())
-    if isinstance(job, spec.SparkJob):
+    if not isinstance(job, Group):
         return data
-    return data | {"workers": job.roles[0].resources.model_dump(mode="json", exclude_unset=True, include=placement)}
+    return data | {"workers": job.workers.model_dump(mode="json", exclude_unset=True, include=placement)}

@@ -1,4 +1,4 @@
-"""The few public images that a sandbox needs: copied in where they can be reached, else built from packages."""
+"""Provide the few public images that a sandbox needs. They are copied if they can be reached, and else built."""
 
 import functools
 import os
@@ -7,7 +7,7 @@ import tarfile
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from mlyard.spec import images
+from mlyard.model import images
 from mlyard.tools import cache, catalog, crane, process
 from mlyard.tools.sources import ARCH
 from mlyard.tools.tool import Tool
@@ -59,7 +59,7 @@ def _registry(place: str) -> None:
 
 
 def _python(place: str) -> None:
-    """Debian's Python 3.11, which trusts what this machine trusts, so that builds get through its package proxy."""
+    """Build on Debian's Python 3.11. It trusts what this machine trusts, so builds get through a package proxy."""
     bundle = ssl.get_default_verify_paths().cafile or _CERTIFICATES
     layer = _debian_layer(
         "python",

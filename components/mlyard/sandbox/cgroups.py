@@ -1,4 +1,4 @@
-"""A cgroup for each node, on v1 and v2, so that one kubelet neither sees nor cleans up another's pods."""
+"""Give each node a cgroup, on v1 and v2, so that one kubelet neither sees nor cleans up another's pods."""
 
 import contextlib
 import os

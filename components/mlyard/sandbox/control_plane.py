@@ -1,14 +1,14 @@
-"""The certificates and command lines of etcd, the Kubernetes control plane, CoreDNS and the seed registry."""
+"""Start etcd, the Kubernetes control plane, CoreDNS and the seed registry, with their certificates."""
 
 import json
 import shutil
 
 import yaml
 
+from mlyard.model.settings import SANDBOX_CONTEXT
 from mlyard.sandbox import layout
-from mlyard.sandbox.layout import HUB_ADDRESS, Sandbox
+from mlyard.sandbox.layout import BRIDGE_ADDRESS, Sandbox
 from mlyard.sandbox.supervisor import Supervisor, flags
-from mlyard.spec.settings import SANDBOX_CONTEXT
 from mlyard.tools import catalog, process
 
 _ETCD = "http://127.0.0.1:2379"
@@ -24,7 +24,7 @@ def make_credentials(sandbox: Sandbox, host_port: int) -> None:
     etc.mkdir()
     init = {
         "kind": "InitConfiguration",
-        "localAPIEndpoint": {"advertiseAddress": HUB_ADDRESS},
+        "localAPIEndpoint": {"advertiseAddress": BRIDGE_ADDRESS},
         "nodeRegistration": {"name": "hub", "criSocket": "unix:///run/containerd/containerd.sock"},
     }
     cluster = {
@@ -58,7 +58,7 @@ def start_api(sandbox: Sandbox, supervisor: Supervisor) -> None:
     supervisor.start("etcd", "etcd", *flags(etcd), "--listen-peer-urls=http://127.0.0.1:2380", "--log-level=warn")
     api = {
         "etcd-servers": _ETCD,
-        "advertise-address": HUB_ADDRESS,
+        "advertise-address": BRIDGE_ADDRESS,
         "secure-port": layout.API_PORT,
         "service-cluster-ip-range": layout.SERVICE_NETWORK,
         "authorization-mode": "RBAC",
@@ -72,7 +72,7 @@ def start_api(sandbox: Sandbox, supervisor: Supervisor) -> None:
         "kubelet-client-certificate": etc / "apiserver-kubelet-client.crt",
         "kubelet-client-key": etc / "apiserver-kubelet-client.key",
         "kubelet-preferred-address-types": "InternalIP",
-        # Webhooks are then called at their pods' addresses, so the hub needs no kube-proxy.
+        # Webhooks are then called at their pods' addresses, so the init process needs no kube-proxy.
         "enable-aggregator-routing": "true",
         "requestheader-client-ca-file": etc / "front-proxy-ca.crt",
         "requestheader-username-headers": "X-Remote-User",
@@ -109,20 +109,20 @@ def start_controllers(sandbox: Sandbox, supervisor: Supervisor) -> None:
 def _corefile(sandbox: Sandbox) -> str:
     return f"""\
 cluster.local {{
-  bind {HUB_ADDRESS}
+  bind {BRIDGE_ADDRESS}
   kubernetes {{
     kubeconfig "{sandbox.inner_kubeconfig}" {SANDBOX_CONTEXT}
   }}
 }}
 # Many programs look up the name of their own address as they start, and must not wait for the machine's nameserver.
 {layout.POD_NETWORK} {layout.SERVICE_NETWORK} {layout.NODE_NETWORK} {{
-  bind {HUB_ADDRESS}
+  bind {BRIDGE_ADDRESS}
   template ANY ANY {{
     rcode NXDOMAIN
   }}
 }}
 . {{
-  bind {HUB_ADDRESS}
+  bind {BRIDGE_ADDRESS}
   forward . {layout.GATEWAY_NAMESERVER}
 }}
 """

@@ -1,4 +1,4 @@
-"""A device plugin for simulated GPUs: `python -m mlyard.sandbox.device_plugin NODE COUNT SLICES`.
+"""Offer simulated GPUs to a kubelet: `python -m mlyard.sandbox.device_plugin NODE COUNT SLICES`.
 
 The arguments are the hardware: how many cards, and as JSON the MIG slices of each. Like NVIDIA's plugin, it reads the
 file at `CONFIG_FILE` and speaks the kubelet's v1beta1 gRPC API. A container gets device IDs, and no device.
@@ -19,7 +19,7 @@ from typing import Any
 import grpc
 import yaml
 
-from mlyard.spec import resources
+from mlyard.api import resources
 from mlyard.tools import protobufs
 
 FOLDER = Path("/var/lib/kubelet/device-plugins")
@@ -43,7 +43,7 @@ _API = protobufs.classes("v1beta1", _MESSAGES)
 
 
 def devices_by_resource(node: str, count: int, slices: dict[str, int], config: dict[str, Any]) -> dict[str, list[str]]:
-    """IDs stay the same across restarts, because the kubelet remembers which pod holds which."""
+    """List the devices. IDs stay the same across restarts, because the kubelet remembers which pod holds which."""
     if config.get("version") != "v1":
         raise SystemExit(f"unknown version of the configuration: {config.get('version')}")
     cards = [f"simulated-{hashlib.sha256(node.encode()).hexdigest()[:8]}-{index}" for index in range(count)]
@@ -63,7 +63,7 @@ def devices_by_resource(node: str, count: int, slices: dict[str, int], config: d
         if shared["replicas"] < 2:
             raise SystemExit("the number of replicas must be at least 2")
         if devices := offered.pop(shared["name"], None):
-            name = shared["name"] + ".shared" * slicing.get("renameByDefault", False)
+            name = f"{shared['name']}.shared" if slicing.get("renameByDefault") else shared["name"]
             offered[name] = [f"{device}::{replica}" for device in devices for replica in range(shared["replicas"])]
     return offered
 

@@ -1,4 +1,4 @@
-"""A Docker engine for builds, on a machine that has none: `python -m mlyard.sandbox.docker_engine FOLDER`.
+"""Run a Docker engine for builds, on a machine that has none: `python -m mlyard.sandbox.docker_engine FOLDER`.
 
 It uses the host's network, so that builds reach what the machine reaches, and is told to leave that network alone.
 """

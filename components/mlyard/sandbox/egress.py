@@ -1,4 +1,4 @@
-"""Turn the pods' way out on or off, from the host. The hub's `gateway` does the work.
+"""Turn the pods' access to the network on or off, from the host. `gateway` does the work inside the sandbox.
 
 A sandbox is of use without a way out, so a failure to open one is a warning. A failure to close one is an error.
 """
@@ -16,7 +16,7 @@ _PATIENCE_SECONDS = 15
 
 
 def request(sandbox: Sandbox, wanted: bool) -> None:
-    """Record what the hub is to do, now if it runs and at each later start."""
+    """Record what the init process is to do, now if it runs and at each later start."""
     program = None
     if wanted:
         try:
@@ -27,10 +27,10 @@ def request(sandbox: Sandbox, wanted: bool) -> None:
 
 
 def confirm(sandbox: Sandbox) -> None:
-    """Wait until the hub of a running sandbox has followed the request."""
+    """Wait until the init process of a running sandbox has followed the request."""
     wanted = bool(sandbox.read("egress")["program"])
     if not sandbox.read("gateway"):
-        # The hub of mlyard 0.1.0 has no gateway, and replacing it would restart every pod.
+        # The init process of mlyard 0.1.0 has no gateway, and replacing it would restart every pod.
         if wanted:
             _warn("An older mlyard started this sandbox. Run `mlyard sandbox stop`, then `mlyard up`.")
         return
@@ -41,7 +41,7 @@ def confirm(sandbox: Sandbox) -> None:
         time.sleep(0.1)
     if not wanted:
         raise MlyardError("The sandbox's pods still have a way out. Run `mlyard sandbox stop`, then `mlyard up`.")
-    # The hub would otherwise start the failing program again and again.
+    # The init process would otherwise start the failing program again and again.
     request(sandbox, wanted=False)
     log = sandbox.log(gateway.DAEMON)
     ending = process.last_lines(log.read_text(errors="replace"), 4) if log.exists() else ""

@@ -1,7 +1,7 @@
-"""Route the pods' traffic out of the sandbox. This runs in the hub, and does what `egress` asks from the host.
+"""Route the pods' traffic out of the sandbox. This runs in the init process, and does what `egress` asks.
 
-slirp4netns reads packets from an interface in the hub's network, and opens an ordinary socket on the machine for each
-connection. So the machine needs no route or firewall rule, and its MTU does not matter to pods.
+slirp4netns reads packets from an interface in the sandbox's network, and opens an ordinary socket on the machine for
+each connection. So the machine needs no route or firewall rule, and its MTU does not matter to pods.
 """
 
 import os
@@ -19,7 +19,7 @@ _LINK_LOCAL = "169.254.0.0/16"
 
 
 def prepare() -> None:
-    """Set the hub's rules for what may leave. Nothing does until slirp4netns adds the default route."""
+    """Set the init process's rules for what may leave. Nothing does until slirp4netns adds the default route."""
     linux.ip(
         f"route add prohibit {_LINK_LOCAL}",
         # An address that no pod or Service has must not lead to a stranger on the machine's network.
@@ -32,7 +32,7 @@ def prepare() -> None:
 def route_pods_of(network: str) -> None:
     """Give a node's pods a default route. The node itself gets none, so it pulls images only from the sandbox."""
     linux.ip(
-        f"-n {network} route add default via {layout.HUB_ADDRESS} table 100",
+        f"-n {network} route add default via {layout.BRIDGE_ADDRESS} table 100",
         # This priority comes after that of the main table, which has the routes inside the sandbox.
         f"-n {network} rule add from {layout.POD_NETWORK} priority 40000 table 100",
     )

@@ -1,4 +1,4 @@
-"""Where a sandbox keeps its files, and the addresses inside it."""
+"""Say where a sandbox keeps its files, and which addresses it uses inside."""
 
 import dataclasses
 import hashlib
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 # These exist only inside the sandbox's own network namespaces.
-HUB_ADDRESS = "10.243.0.1"
+BRIDGE_ADDRESS = "10.243.0.1"
 NODE_NETWORK = "10.243.0.0/24"
 # slirp4netns's default, 10.0.2.0/24, would hide a subnet that many clouds and offices use.
 GATEWAY_NETWORK = "10.243.1.0/24"
@@ -35,7 +35,7 @@ class Sandbox:
 
     @classmethod
     def of(cls, repository: Path) -> "Sandbox":
-        """Each repository has its own, outside the checkout so that `git clean` cannot take its volumes."""
+        """Return a repository's own sandbox. It is outside the checkout, so `git clean` cannot take its volumes."""
         data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
         default = data / "mlyard" / f"{repository.name[:20]}-{_digest(repository)}"
         return cls(Path(os.environ.get("MLYARD_SANDBOX") or default).resolve())

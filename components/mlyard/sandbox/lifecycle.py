@@ -1,4 +1,4 @@
-"""Starting, stopping and deleting a sandbox, from the host."""
+"""Start, stop and delete a sandbox, from the host."""
 
 import contextlib
 import fcntl
@@ -12,25 +12,23 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 
-from mlyard import spec
+from mlyard.api import Object, resources
 from mlyard.cluster.api import Api
 from mlyard.errors import MlyardError
+from mlyard.model import Pool, images
+from mlyard.model.settings import SANDBOX_CONTEXT, Cluster
 from mlyard.sandbox import base_images, cgroups, egress, gateway, layout, linux, preflight, supervisor
 from mlyard.sandbox.layout import Sandbox
-from mlyard.spec import images, resources
-from mlyard.spec.resources import Object
-from mlyard.spec.settings import SANDBOX_CONTEXT, Cluster
 from mlyard.tools import cache, catalog, crane, process
 
 CPU_NODE = "cpu-1"
 _PATIENCE_SECONDS = 180
-_NODES_FOR_AN_AUTOSCALER = 2
 # Below the range that the kernel hands out by itself, and the ports that Kubernetes gives to Services.
 _HOST_PORTS = range(20_000, 30_000)
 
 
 def is_running(sandbox: Sandbox) -> bool:
-    """The hub holds a lock for as long as it lives, so a crash or a reboot leaves nothing stale."""
+    """Test the lock that the init process holds while it lives. A crash or a reboot leaves nothing stale."""
     try:
         with (sandbox.folder / "hub.lock").open() as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -41,7 +39,7 @@ def is_running(sandbox: Sandbox) -> bool:
     return False
 
 
-def start(sandbox: Sandbox, pools: Iterable[spec.NodePool], cluster: Cluster | None = None) -> None:
+def start(sandbox: Sandbox, pools: Iterable[Pool], cluster: Cluster | None = None) -> None:
     """Start the sandbox, or add to a running one the nodes that it lacks. Nodes are never taken away.
 
     Pods keep the way out that they had, or lacked, unless `cluster` is of the stack that owns the platform.
@@ -97,23 +95,19 @@ def _alone(sandbox: Sandbox) -> Iterator[None]:
         yield
 
 
-def _with_nodes_of(pools: Iterable[spec.NodePool], known: dict[str, Object]) -> dict[str, Object]:
+def _with_nodes_of(pools: Iterable[Pool], known: dict[str, Object]) -> dict[str, Object]:
     # A node that no pool has any more stays, but no selector finds it.
     nodes: dict[str, Object] = {CPU_NODE: {"number": 1, "labels": {}, "taints": []}}
     nodes |= {name: node | {"labels": dict.fromkeys(node["labels"])} for name, node in known.items()}
     for pool in pools:
         # GPU nodes come tainted, as on a cloud, so that the platform's pods keep off them from the start.
         taints = [resources.GPU_TAINT] if pool.gpu else []
-        size = (
-            min(pool.nodes.size, _NODES_FOR_AN_AUTOSCALER)
-            if pool.nodes.karpenter or pool.nodes.autoscaled
-            else pool.nodes.size
-        )
-        if size > layout.MOST_NODES - len(nodes):
+        wanted = pool.sandbox_nodes()
+        if len(wanted) > layout.MOST_NODES - len(nodes):
             raise MlyardError(f"Pool {pool.name} has too many nodes for a sandbox; override it in the stack file.")
-        for name in pool.nodes.names or [f"{pool.name}-{index + 1}" for index in range(size)]:
+        for name, labels in wanted.items():
             first = nodes.get(name, {"number": len(nodes) + 1, "taints": taints})
-            nodes[name] = first | {"labels": first.get("labels", {}) | ({} if pool.nodes.names else pool.selector)}
+            nodes[name] = first | {"labels": first.get("labels", {}) | labels}
     return nodes
 
 
@@ -152,7 +146,15 @@ def _launch(sandbox: Sandbox) -> None:
         descriptors = [lock.fileno(), *(listener.fileno() for listener in listeners.values())]
         log = opened.enter_context(sandbox.log("hub").open("a"))
         hub = subprocess.Popen(
-            [*linux.ISOLATED, sys.executable, "-P", "-m", "mlyard.sandbox.hub", sandbox.folder, *map(str, descriptors)],
+            [
+                *linux.ISOLATED,
+                sys.executable,
+                "-P",
+                "-m",
+                "mlyard.sandbox.init_process",
+                sandbox.folder,
+                *map(str, descriptors),
+            ],
             env=_daemon_environment(path),
             cwd="/",
             stdin=subprocess.DEVNULL,
@@ -166,10 +168,10 @@ def _launch(sandbox: Sandbox) -> None:
 
 
 def _daemon_environment(path: str) -> dict[str, str]:
-    """Daemons outlive the shell, so they get none of its secrets: only what builds need to reach the network."""
+    """Keep only what builds need to reach the network. Daemons outlive the shell, so they get none of its secrets."""
     needed = ("HOME", "PYTHONPATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
     kept = {name.upper(): value for name, value in os.environ.items() if name.upper() in needed}
-    inside = f"{layout.HUB_ADDRESS},{layout.HUB_ADDRESS}/24,{layout.POD_NETWORK},{layout.SERVICE_NETWORK},.svc"
+    inside = f"{layout.BRIDGE_ADDRESS},{layout.BRIDGE_ADDRESS}/24,{layout.POD_NETWORK},{layout.SERVICE_NETWORK},.svc"
     return kept | {"PATH": path, "NO_PROXY": f"{kept.get('NO_PROXY', 'localhost')},{inside}"}
 
 
@@ -225,7 +227,7 @@ def _docker_answers(variables: dict[str, str]) -> bool:
 def _nodes_are_ready(api: Api, wanted: dict[str, Object]) -> bool:
     live = {node["metadata"]["name"]: node for node in api.list("Node")}
     for name, node in wanted.items():
-        # The hub clears each node's boot ID, so that a status from before the last stop does not count.
+        # The init process clears each node's boot ID, so that a status from before the last stop does not count.
         if (
             name not in live
             or not live[name]["status"]["nodeInfo"]["bootID"]

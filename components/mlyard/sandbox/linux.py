@@ -1,4 +1,4 @@
-"""Namespaces and mounts."""
+"""Make Linux namespaces and mounts."""
 
 import ctypes
 import os

@@ -1,4 +1,4 @@
-"""A node's first process: `python -m mlyard.sandbox.node FOLDER NAME`. It runs containerd, kubelet and kube-proxy."""
+"""Run a node's containerd, kubelet and kube-proxy: `python -m mlyard.sandbox.node FOLDER NAME`."""
 
 import json
 import os
@@ -95,7 +95,7 @@ disable_apparmor = true
 bin_dir = {json.dumps(config["cni"], ensure_ascii=False)}
 conf_dir = {json.dumps(str(home / "cni"), ensure_ascii=False)}
 [{cri}.registry.mirrors."localhost:{config["seedPort"]}"]
-endpoint = ["http://{layout.HUB_ADDRESS}:{layout.SEED_PORT}"]
+endpoint = ["http://{layout.BRIDGE_ADDRESS}:{layout.SEED_PORT}"]
 """)
     return file
 
@@ -110,7 +110,7 @@ def _kubelet_config(sandbox: Sandbox, home: Path, taints: list[object]) -> Path:
         "cgroupDriver": "cgroupfs",
         "failSwapOn": False,
         "oomScoreAdj": 0,
-        "clusterDNS": [layout.HUB_ADDRESS],
+        "clusterDNS": [layout.BRIDGE_ADDRESS],
         "clusterDomain": "cluster.local",
         "resolvConf": "",
         "volumePluginDir": "/var/lib/kubelet/volume-plugins",

@@ -1,4 +1,4 @@
-"""Whether this machine can run a sandbox, found out before anything is downloaded or built."""
+"""Check that this machine can run a sandbox, before anything is downloaded or built."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""Carries a loopback port of the host into the sandbox's network.
+"""Relay a loopback port of the host into the sandbox's network.
 
 The listening socket was opened on the host and inherited, so the host needs no interface, route or firewall rule.
 """

@@ -1,15 +1,14 @@
-"""The sandbox's storage provisioner: each claim gets a folder that every node sees. Sizes are not enforced."""
+"""Provision the sandbox's volumes. Each claim gets a folder that every node sees, and sizes are not enforced."""
 
 import shutil
 import time
 from pathlib import Path
 from typing import NoReturn
 
+from mlyard.api import Object, resources
 from mlyard.cluster.api import Api
 from mlyard.errors import MlyardError
-from mlyard.spec import resources
-from mlyard.spec.resources import Object
-from mlyard.spec.settings import SANDBOX_SHARED_CLASS
+from mlyard.model.settings import SANDBOX_SHARED_CLASS
 
 PROVISIONER = f"{resources.GROUP}/sandbox"
 _DEFAULT_CLASS = "standard"

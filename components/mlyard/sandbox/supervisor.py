@@ -1,4 +1,4 @@
-"""The duties of a namespace's first process: restart its daemons, and reap whatever is orphaned."""
+"""Do the duties of a namespace's PID 1: restart its daemons, and reap orphaned processes."""
 
 import contextlib
 import os

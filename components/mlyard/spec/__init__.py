@@ -1,47 +1,23 @@
-"""Frozen models of every kind and of stack settings. Nothing here does I/O."""
+"""Offer the frozen models of every kind and of stack settings. These names are public."""
 
-from mlyard.spec.apps import App, Endpoint, Ready, Service
-from mlyard.spec.code import Code
-from mlyard.spec.containers import Build, Container, Environment, Expanded, Mount, Resources, SecretRef
-from mlyard.spec.experiments import ServingExperiment
-from mlyard.spec.jobs import Chief, Evaluator, Job, Repeatable, Run, Schedule, Tasks, TensorFlowJob, Work
-from mlyard.spec.kinds import NodePool, Spec, Volume
+from mlyard import kinds as _kinds
+from mlyard.kinds.app.spec import App
+from mlyard.kinds.job.spec import Job
+from mlyard.kinds.node_pool.spec import NodePool
+from mlyard.kinds.serving_experiment.spec import ServingExperiment
+from mlyard.kinds.spark_job.spec import Driver, Executors, SparkJob
+from mlyard.kinds.tensorflow_job.spec import Chief, Evaluator, TensorFlowJob
+from mlyard.kinds.volume.spec import Volume
+from mlyard.model.code import Code
+from mlyard.model.containers import Build, Container, Environment, Expanded, Mount, Resources, SecretRef
+from mlyard.model.runs import Repeatable, Run, Schedule, Tasks, Work
+from mlyard.model.services import Endpoint, Ready, Service
+from mlyard.model.specs import Spec
 from mlyard.spec.settings import StackSettings
-from mlyard.spec.spark import Driver, Executors, SparkJob
 
-KINDS: dict[str, type[Spec]] = {
-    kind.__name__: kind for kind in (NodePool, Volume, App, TensorFlowJob, Job, SparkJob, ServingExperiment)
-}
+KINDS: dict[str, type[Spec]] = {name: kind.model for name, kind in _kinds.KINDS.items()}
 
-__all__ = [
-    "KINDS",
-    "App",
-    "Build",
-    "Chief",
-    "Code",
-    "Container",
-    "Driver",
-    "Endpoint",
-    "Environment",
-    "Evaluator",
-    "Executors",
-    "Expanded",
-    "Job",
-    "Mount",
-    "NodePool",
-    "Ready",
-    "Repeatable",
-    "Resources",
-    "Run",
-    "Schedule",
-    "SecretRef",
-    "Service",
-    "ServingExperiment",
-    "SparkJob",
-    "Spec",
-    "StackSettings",
-    "Tasks",
-    "TensorFlowJob",
-    "Volume",
-    "Work",
-]
+__all__ = ["KINDS", "Repeatable", "Run", "Spec", "StackSettings", "Work"]
+__all__ += ["App", "Job", "NodePool", "ServingExperiment", "SparkJob", "TensorFlowJob", "Volume"]
+__all__ += ["Build", "Code", "Container", "Environment", "Expanded", "Mount", "Resources", "SecretRef"]
+__all__ += ["Chief", "Driver", "Endpoint", "Evaluator", "Executors", "Ready", "Schedule", "Service", "Tasks"]

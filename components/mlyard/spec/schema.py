@@ -1,4 +1,4 @@
-"""JSON Schemas of spec files and stack files, for editors."""
+"""Generate the JSON Schemas of spec files and stack files, for editors."""
 
 import ast
 import functools
@@ -9,8 +9,9 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from pydantic_core import core_schema
 
-from mlyard.spec import KINDS, StackSettings
-from mlyard.spec.base import Model
+from mlyard.kinds import KINDS
+from mlyard.model.base import Model
+from mlyard.spec import StackSettings
 
 Schema = dict[str, Any]
 
@@ -24,7 +25,7 @@ class _Untitled(GenerateJsonSchema):
         return False
 
     def model_schema(self, schema: core_schema.ModelSchema) -> Schema:
-        """pydantic can read fields' docstrings itself, but only at import, which would slow down every command."""
+        """Add the fields' docstrings. pydantic can do that too, but at import, which would slow every command."""
         made = super().model_schema(schema)
         for ancestor in reversed([each for each in schema["cls"].__mro__ if issubclass(each, Model)]):
             for name, text in _docstrings(ancestor).items():
@@ -47,7 +48,7 @@ def spec_schema(*kinds: str) -> Schema:
     """Return the schema of a spec of any of these kinds, or of any kind at all."""
     names = kinds or tuple(KINDS)
     _, generated = models_json_schema(
-        [(KINDS[name], "validation") for name in names], ref_template=_REFERENCE, schema_generator=_Untitled
+        [(KINDS[name].model, "validation") for name in names], ref_template=_REFERENCE, schema_generator=_Untitled
     )
     return {
         "$schema": _DRAFT,

@@ -1,1 +1,1 @@
-"""Finding, downloading or building the programs that mlyard runs, in one cache outside any checkout."""
+"""Find, download or build the programs that mlyard runs, in one cache outside any checkout."""

@@ -1,4 +1,4 @@
-"""The cache that all clones and sandboxes of a user share."""
+"""Keep the cache that all clones and sandboxes of a user share."""
 
 import contextlib
 import fcntl
@@ -16,7 +16,7 @@ def root() -> Path:
 
 
 def packages_only() -> bool:
-    """Whether to skip release downloads and public images, on a machine known to reach only package registries."""
+    """Say whether to skip release downloads and public images, as on a machine that reaches only package registries."""
     return os.environ.get("MLYARD_PACKAGES_ONLY", "") not in ("", "0")
 
 

@@ -1,6 +1,6 @@
-"""Every outside program that mlyard runs, with its version and where to get it."""
+"""List every outside program that mlyard runs, with its version and where to get it."""
 
-from mlyard.spec.images import JOBSET_VERSION, KUEUE_VERSION
+from mlyard.model.images import JOBSET_VERSION, KUEUE_VERSION
 from mlyard.tools.sources import ARCH, OS, Conda, Debian, GoModule, Release
 from mlyard.tools.tool import Tool
 

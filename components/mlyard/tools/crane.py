@@ -1,4 +1,4 @@
-"""Asking registries about images, and moving images between them."""
+"""Ask registries about images, and copy images between them."""
 
 import re
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from mlyard.tools import catalog, process
 
 
 def exists(reference: str, env: Mapping[str, str] | None = None) -> bool:
-    """Whether the registry has the image. A registry that does not answer is an error, not a no."""
+    """Say whether the registry has the image. A registry that does not answer is an error, not a no."""
     try:
         process.run(catalog.CRANE.program, "manifest", reference, env=env)
     except process.CommandError as error:

@@ -1,4 +1,4 @@
-"""The comment of the pull request that a GitHub Actions job runs for."""
+"""Comment on the pull request that a GitHub Actions job runs for."""
 
 import http.client
 import itertools

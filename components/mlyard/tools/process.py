@@ -1,4 +1,4 @@
-"""Running other programs, and saying so when that takes a while."""
+"""Run other programs, and say so when that takes a while."""
 
 import contextlib
 import os

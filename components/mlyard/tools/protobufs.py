@@ -1,4 +1,4 @@
-"""Protocol buffer classes for a few small messages, with no generated code."""
+"""Make protocol buffer classes for a few small messages, with no generated code."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from google.protobuf import descriptor_pb2, message_factory
 
 
 def classes(package: str, messages: dict[str, str]) -> dict[str, Any]:
-    """Each message lists its fields from number 1. A field is text, and `name:Type` is a list of that type."""
+    """Make the classes. Fields are numbered from 1. Each is text, and `name:Type` is a list of that type."""
     file = descriptor_pb2.FileDescriptorProto(name=f"{package}.proto", package=package, syntax="proto3")
     for name, fields in messages.items():
         message = file.message_type.add(name=name)

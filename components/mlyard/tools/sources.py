@@ -1,4 +1,4 @@
-"""The places that a program can come from. Each source leaves its programs in the `bin` of a folder."""
+"""Get a program from its makers, a package or its source. Each way leaves it in the `bin` of a folder."""
 
 import dataclasses
 import hashlib
@@ -39,7 +39,7 @@ class Source(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class Release:
-    """Files from the program's makers, checked against the checksums that they publish."""
+    """Downloads files from the program's makers, and checks them against their published checksums."""
 
     url: str
     """An archive or a program. With `{program}` in it, one download for each program."""
@@ -78,7 +78,7 @@ class Conda:
 
 @dataclasses.dataclass(frozen=True)
 class Debian:
-    """Packages that are unpacked, not installed: installing would start their services."""
+    """Unpacks Debian packages. Installing them would start their services."""
 
     packages: tuple[str, ...]
     called: Mapping[str, str] = dataclasses.field(default_factory=dict)
@@ -111,7 +111,7 @@ class Debian:
 
 @dataclasses.dataclass(frozen=True)
 class GoModule:
-    """A build from source. Each gets a module of its own, since `go install` refuses those with `replace` lines."""
+    """Builds from source, in a module of its own, since `go install` refuses modules with `replace` lines."""
 
     package: str
     go_mod: str

@@ -1,4 +1,4 @@
-"""A tool comes from the machine if it is there, else from the first of its sources that works."""
+"""Take a tool from the machine if it is there, and else from the first of its sources that works."""
 
 import dataclasses
 import re

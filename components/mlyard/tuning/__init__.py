@@ -1,1 +1,1 @@
-"""Choosing which configuration to measure next, and which one won. Nothing here does I/O."""
+"""Choose which configuration to measure next, and which one won. Nothing here does I/O."""

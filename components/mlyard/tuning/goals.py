@@ -1,4 +1,4 @@
-"""What an experiment wants, and ranking what it has measured."""
+"""Rank measurements by an experiment's objective and constraints."""
 
 import collections
 import dataclasses
@@ -43,7 +43,7 @@ class Goal:
     constraints: tuple[Constraint, ...] = ()
 
     def is_met(self, metrics: Mapping[str, float] | None) -> bool:
-        """Whether a trial can win. A constraint whose metric is missing is not met."""
+        """Say whether a trial can win. A constraint whose metric is missing is not met."""
         return metrics is not None and self.metric in metrics and not self.violated(metrics)
 
     def violated(self, metrics: Mapping[str, float]) -> list[str]:

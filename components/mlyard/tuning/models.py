@@ -1,4 +1,4 @@
-"""Gaussian processes with a linear and a Matérn part, averaged over their settings and over earlier experiments."""
+"""Fit Gaussian processes with a linear and a Matérn part, averaged over their settings and earlier experiments."""
 
 import itertools
 import math
@@ -23,7 +23,7 @@ class Prediction(NamedTuple):
 
 
 class Prior(NamedTuple):
-    """How far apart points are still alike, and the size of each part. Coordinates go from -1 to 1."""
+    """Says how far apart points are still alike, and how large each part is. Coordinates go from -1 to 1."""
 
     length: float
     roughness: float

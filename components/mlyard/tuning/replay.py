@@ -1,4 +1,4 @@
-"""Running a search against recorded results: a table with one row for each configuration."""
+"""Run a search against recorded results: a table with one row for each configuration."""
 
 import csv
 import io
@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from mlyard.errors import MlyardError
-from mlyard.repo import documents
-from mlyard.repo.problems import InvalidError, Problem, suggestion
+from mlyard.problems import InvalidError, Problem, suggestion
+from mlyard.text import decode
 from mlyard.tuning.goals import Constraint, Goal, Observation, key_of, number_in
 from mlyard.tuning.search import Search
 from mlyard.tuning.space import Space
@@ -21,8 +21,8 @@ def constraint(text: str) -> Constraint:
 
 
 def table(raw: bytes, file: str, parameters: Sequence[str], goal: Goal) -> list[Observation]:
-    """A row with no value for the objective is a failed trial. Of rows that repeat a point, the first counts."""
-    text = documents.decode(raw, "replace").lstrip()
+    """Read the rows. One with no objective is a failed trial. Of rows that repeat a point, the first counts."""
+    text = decode(raw, "replace").lstrip()
     heading = next((line for line in text.splitlines() if parameters[0].lower() in line.lower()), text)
     delimiter = max(",;\t", key=heading.count)
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)

@@ -1,4 +1,4 @@
-"""An experiment's results as one HTML page that loads nothing else."""
+"""Write an experiment's results as one HTML page that loads nothing else."""
 
 import itertools
 import math
@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from html import escape
 from typing import NamedTuple
 
-from mlyard.spec.resources import Object
+from mlyard.api import Object
 from mlyard.tuning import tables
 
 _WIDTH, _HEIGHT, _LEFT, _BOTTOM, _MARGIN = 400, 280, 62, 44, 14

@@ -1,4 +1,4 @@
-"""The next point to measure. It depends only on what has been measured, so a search can be taken up at any time."""
+"""Choose the next point to measure. That depends only on the measurements, so a search can resume at any time."""
 
 import dataclasses
 import functools
@@ -55,7 +55,7 @@ class Search:
         return free[int(np.argmax(gain * (1 + 1e-6 * rng.random(len(free)))))]
 
     def _expected_gain(self, done: Sequence[Observation], at: Array, best: float | None) -> Array:
-        """The objective, each constraint and failure have a model of their own."""
+        """Score candidates with a model each for the objective, for each constraint, and for failure."""
         x = self.space.coordinates([each.point for each in done])
         outcomes = [_outcomes(each) for each in self._earlier]
         earlier = self._from_history(outcomes, np.vstack([x, at]), lambda values: np.clip(values, -1, 1))
@@ -105,7 +105,7 @@ def _outcomes(observations: Sequence[Observation]) -> Array:
 
 
 def _scale_for(values: Array) -> Callable[[Array], Array]:
-    """Rates and latencies vary by factors, so they are modelled as logs. This stays defined at zero and below it."""
+    """Return a log-like scale that is also defined at zero and below. Rates and latencies vary by factors."""
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
     unit = (sizes.min() if len(sizes) else 1) / (1000 if np.all(values[np.isfinite(values)] > 0) else 2)
     return lambda each: np.arcsinh(each / unit)

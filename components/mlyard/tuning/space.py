@@ -1,4 +1,4 @@
-"""The configurations that a search may choose from, and their coordinates."""
+"""Enumerate the configurations that a search may choose from, with their coordinates."""
 
 import itertools
 import math
@@ -17,7 +17,7 @@ _MOST_CANDIDATES = 3000
 
 class Space:
     def __init__(self, values: Mapping[str, Sequence[str]], only: Sequence[Point] | None = None) -> None:
-        """Every combination of `values`, or `only` some."""
+        """Hold every combination of `values`, or `only` some."""
         self.values, self._only = values, only
         self.size = len(only) if only is not None else math.prod(map(len, values.values()))
 
@@ -42,7 +42,7 @@ class Space:
         return [{name: self.values[name][index] for name, index in zip(names, row, strict=True)} for row in rows]
 
     def coordinates(self, points: Sequence[Point]) -> Array:
-        """Numbers go from -1 to 1, on a log scale if all are positive. A name is a corner of its own."""
+        """Map numbers to -1..1, on a log scale if all are positive. Each name gets an axis of its own."""
         columns = [np.zeros(len(points))]
         for name, values in self.values.items():
             given = [point.get(name, "") for point in points]
@@ -55,7 +55,7 @@ class Space:
 
 
 def _scaled(given: list[str], low: float, high: float) -> Array:
-    """A point from outside the space, such as the baseline, may lie past the ends, or lack the parameter."""
+    """Scale a value. A point from outside the space, such as the baseline, may lie past the ends or have none."""
     known = {text: number_in(text) for text in set(given)}
     numbers = np.array([known[text] for text in given], dtype=float)
     if low > 0:

@@ -1,9 +1,9 @@
-"""An experiment's results as rows and as a verdict."""
+"""Format an experiment's results as rows, and name its winner."""
 
 import csv
 import io
 
-from mlyard.spec.resources import Object
+from mlyard.api import Object
 from mlyard.tuning.goals import number_in
 
 
@@ -25,27 +25,27 @@ def rows(results: Object, *, every_metric: bool = False) -> tuple[list[str], lis
 
 
 def as_csv(results: Object) -> str:
-    """A spreadsheet would run text that starts like a formula."""
     header, cells = rows(results, every_metric=True)
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(
-        ["'" * (cell.startswith(tuple("=+-@\t\r")) and number_in(cell) is None) + cell for cell in row]
-        for row in (header, *cells)
-    )
+    csv.writer(text, lineterminator="\n").writerows(map(_as_text, row) for row in (header, *cells))
     return text.getvalue()
+
+
+def _as_text(cell: str) -> str:
+    """Quote text that starts like a formula, which a spreadsheet would run."""
+    return f"'{cell}" if cell.startswith(tuple("=+-@\t\r")) and number_in(cell) is None else cell
 
 
 def verdict(results: Object) -> str:
     winner, baseline, metric = results["winner"], results["baseline"], results["objective"]["metric"]
-    simulated = " Its GPUs were simulated, so these figures say nothing about real ones." * results["simulated"]
+    caveat = " Its GPUs were simulated, so these figures say nothing about real ones."
+    simulated = caveat if results["simulated"] else ""
     if winner is None:
-        return (
-            f"No winner: the experiment is {results['state']}"
-            + f" ({results['message']})" * bool(results["message"])
-            + "."
-        )
+        reason = f" ({results['message']})" if results["message"] else ""
+        return f"No winner: the experiment is {results['state']}{reason}."
     said = f"Winner: {spelled(winner['parameters'])}, with {metric} {_number(winner['value'])}"
-    said += f" (mean of {winner['measurements']})" * (winner["measurements"] > 1)
+    if winner["measurements"] > 1:
+        said += f" (mean of {winner['measurements']})"
     if baseline and baseline["parameters"] == winner["parameters"]:
         return f"{said}. That is the baseline.{simulated}"
     if baseline and baseline["value"]:

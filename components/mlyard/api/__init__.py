@@ -1,0 +1,5 @@
+"""Name mlyard's custom resources and their labels. Rendering, the controller and the commands share these."""
+
+from mlyard.api.resources import Key, Object, Phase
+
+__all__ = ["Key", "Object", "Phase"]

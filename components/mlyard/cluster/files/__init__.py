@@ -1,0 +1,1 @@
+"""Reach the files on volumes."""

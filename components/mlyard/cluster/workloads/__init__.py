@@ -1,0 +1,1 @@
+"""Observe what a stack runs."""

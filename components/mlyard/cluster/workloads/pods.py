@@ -1,0 +1,142 @@
+"""Explain why a pod is not running."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Iterable
+
+from mlyard.api import Object, resources
+
+_PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_START_FAILURES = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
+# The cluster autoscaler and Karpenter say with these events that a node is on its way.
+_NODE_IS_COMING = ("TriggeredScaleUp", "Nominated")
+# A registry can hiccup, and a device plugin takes up to 10 s to show on its node.
+_PASSING_SECONDS = 20
+_LAST_LINES = 8
+_JVM_ROLES = ("driver", "executor")
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+_SCHEDULERS_ASIDES = re.compile(" (no new claims to deallocate|preemption:).*", re.DOTALL)
+
+
+@dataclasses.dataclass(frozen=True)
+class Trouble:
+    cause: str
+    patience: float
+    """For how many seconds it may still pass by itself."""
+    output: str = ""
+
+    def __str__(self) -> str:
+        lines = self.output.strip().splitlines()[-_LAST_LINES:]
+        return "\n".join([self.cause, *(f"  | {line}" for line in lines)])
+
+
+def plain(output: str) -> str:
+    return _COLOURS.sub("", output)
+
+
+def is_ready(pod: Object) -> bool:
+    return bool(resources.condition(pod, "Ready")) and not resources.is_leaving(pod)
+
+
+def has_ended(pod: Object) -> bool:
+    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+
+
+def is_gated(pod: Object) -> bool:
+    return {"name": resources.GATE} in pod["spec"].get("schedulingGates", ())
+
+
+def has_result_file(pod: Object) -> bool:
+    """Say whether the pod's program was told to write its result as its termination message."""
+    given = {"name": resources.RESULT_FILE, "value": resources.TERMINATION_LOG}
+    return any(given in each.get("env", ()) for each in pod["spec"]["containers"])
+
+
+def looks_like_a_result(message: str) -> bool:
+    """Guess, without the log to compare it with, whether a termination message is a result."""
+    try:
+        return isinstance(json.loads(message), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+def role(pod: Object) -> str | None:
+    """Return its service in an app, or its role in a job."""
+    labels = resources.labels_of(pod)
+    return labels.get(resources.SERVICE) or labels.get(resources.TASK_ROLE)
+
+
+def index(pod: Object) -> int:
+    labels = resources.labels_of(pod)
+    return int(
+        labels.get(resources.INSTANCE) or labels.get(resources.EXECUTOR_ID) or labels.get(resources.TASK_INDEX) or 0
+    )
+
+
+def short_name(pod: Object) -> str:
+    """Return `worker-1` for a job's pod, `worker1` for an instance, and `server-x7k2p` for any other of an app."""
+    labels = resources.labels_of(pod)
+    if resources.INSTANCE in labels:
+        return f"{role(pod)}{index(pod)}"
+    if resources.TASK_ROLE in labels:
+        return f"{role(pod)}-{index(pod)}"
+    name = str(pod["metadata"]["name"])
+    return f"{labels[resources.SERVICE]}-{name[-5:]}" if resources.SERVICE in labels else name
+
+
+def trouble(pod: Object, events: Iterable[Object] = ()) -> Trouble | None:
+    """Return what keeps the pod from running, if anything does."""
+    status = pod.get("status", {})
+    said = {
+        e.get("reason"): e.get("message") for e in events if e["involvedObject"].get("uid") == pod["metadata"]["uid"]
+    }
+    if is_gated(pod):
+        reason = resources.annotations_of(pod).get(resources.GATE)
+        return Trouble(f"no node fits: {reason}", _PASSING_SECONDS) if reason else None
+    if unscheduled := resources.condition(pod, "PodScheduled", "False"):
+        if any(reason in said for reason in _NODE_IS_COMING):
+            return Trouble("waiting for a new node", float("inf"))
+        return Trouble(f"no node fits: {_SCHEDULERS_ASIDES.sub('', unscheduled.get('message', ''))}", _PASSING_SECONDS)
+    for container in status.get("initContainerStatuses", []) + status.get("containerStatuses", []):
+        if found := _container_trouble(container, pod):
+            return found
+    containers = status.get("containerStatuses", [])
+    is_lost = containers and all(each.get("ready") for each in containers) and not pod["spec"].get("readinessGates")
+    # Only the node controller says that a pod is not ready while all its containers are.
+    if is_lost and status.get("phase") == "Running" and resources.condition(pod, "Ready", "False"):
+        return Trouble(f"node {pod['spec']['nodeName']} does not answer", _PASSING_SECONDS)
+    if status.get("phase") == "Failed":
+        return Trouble(f"{status.get('reason', 'failed')}: {status.get('message', '')}", _PASSING_SECONDS)
+    if "not found" in (said.get("FailedMount") or "") and status.get("phase") == "Pending":
+        return Trouble(f"cannot start: {said['FailedMount']}", _PASSING_SECONDS)
+    if "Unhealthy" in said and not is_ready(pod):
+        return Trouble(f"not ready: {said['Unhealthy']}", float("inf"))
+    return None
+
+
+def _container_trouble(container: Object, pod: Object) -> Trouble | None:
+    if container.get("ready"):
+        return None
+    waiting = container.get("state", {}).get("waiting", {})
+    if waiting.get("reason") in _PULL_FAILURES:
+        return Trouble(f"bad image {container['image']}: {waiting.get('message', waiting['reason'])}", _PASSING_SECONDS)
+    if waiting.get("reason") in _START_FAILURES:
+        return Trouble(f"cannot start: {waiting.get('message', waiting['reason'])}", _PASSING_SECONDS)
+    ended = container.get("state", {}).get("terminated") or container.get("lastState", {}).get("terminated")
+    restarts_itself = pod["spec"].get("restartPolicy", "Always") == "Always"
+    if not ended or (ended["exitCode"] == 0 and not restarts_itself):
+        return None
+    # One crash can be a race with another service. A third is a loop.
+    patience = 0 if container.get("restartCount", 0) >= 2 else float("inf")
+    output = plain(ended.get("message", ""))
+    if has_result_file(pod) and looks_like_a_result(output):
+        output = ""
+    if ended.get("reason") == "OOMKilled":
+        limits = (each.get("resources", {}).get("limits", {}) for each in pod["spec"]["containers"])
+        limit = next((each["memory"] for each in limits if "memory" in each), "the node's memory")
+        # A JVM that outgrows its heap says so itself, so what the kernel kills for lies outside it.
+        field = "memoryOverhead" if resources.labels_of(pod).get(resources.TASK_ROLE) in _JVM_ROLES else "memory"
+        return Trouble(f"out of memory: it needs more than {limit}; raise `{field}`", patience, output)
+    prefix = "crash loop: " if restarts_itself else ""
+    return Trouble(f"{prefix}exits with code {ended['exitCode']}", patience, output)

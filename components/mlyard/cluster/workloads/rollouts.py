@@ -1,0 +1,138 @@
+"""Wait for Deployments, DaemonSets and Pools to roll out, and give up early on those that cannot."""
+
+import collections
+import functools
+import time
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
+
+from mlyard.api import Object, resources
+from mlyard.cluster.api import Api
+from mlyard.cluster.workloads import pods
+from mlyard.errors import MlyardError
+
+KINDS = ("Deployment", "DaemonSet", "Pool")
+POLL_SECONDS = 1
+# Long enough for a new cloud node and a CUDA image.
+_GIVE_UP_SECONDS = 30 * 60
+_REVISION = "deployment.kubernetes.io/revision"
+
+
+class Workload(NamedTuple):
+    kind: str
+    namespace: str
+    name: str
+
+
+class CannotStartError(MlyardError):
+    """Some servers' pods will not start unless something is changed."""
+
+    def __init__(self, causes: Mapping[Workload, str]) -> None:
+        super().__init__("\n".join(f"{workload.name} cannot start: {cause}" for workload, cause in causes.items()))
+        self.workloads = set(causes)
+
+
+class Progress(NamedTuple):
+    ready: int
+    wanted: int
+    done: bool
+    trouble: pods.Trouble | None = None
+
+
+def workloads(objects: Iterable[Object]) -> list[Workload]:
+    return [
+        Workload(obj["kind"], obj["metadata"]["namespace"], obj["metadata"]["name"])
+        for obj in objects
+        if obj["kind"] in KINDS and resources.ELASTIC not in resources.labels_of(obj)
+    ]
+
+
+class Snapshot:
+    """Shows one namespace at one moment. Each kind is listed once, when it is first needed."""
+
+    def __init__(self, api: Api, namespace: str) -> None:
+        self.of = functools.cache(lambda kind: {obj["metadata"]["name"]: obj for obj in api.list(kind, namespace)})
+
+    def progress(self, workload: Object) -> Progress:
+        status, metadata = workload.get("status", {}), workload["metadata"]
+        if workload["kind"] == "Pool":
+            return Progress(0, 0, status.get("observedGeneration", 0) >= metadata["generation"])
+        if workload["kind"] == "Deployment":
+            wanted, keys = workload["spec"]["replicas"], ["replicas", "updatedReplicas", "availableReplicas"]
+        else:
+            wanted, keys = status.get("desiredNumberScheduled", 0), ["updatedNumberScheduled", "numberAvailable"]
+        if status.get("observedGeneration", 0) < metadata["generation"]:
+            return Progress(0, wanted, False)
+        current = self._current_pods(workload)
+        ready = sum(map(pods.is_ready, current))
+        if ready >= wanted and all(status.get(key, 0) == wanted for key in keys):
+            return Progress(ready, wanted, True)
+        if refused := resources.condition(workload, "ReplicaFailure"):
+            return Progress(ready, wanted, False, pods.Trouble(f"its pods are refused: {refused['message']}", 20))
+        return Progress(ready, wanted, False, self.worst_trouble(current))
+
+    def worst_trouble(self, among: Iterable[Object]) -> pods.Trouble | None:
+        troubles = (pods.trouble(pod, self.of("Event").values()) for pod in among if not pods.is_ready(pod))
+        return min(filter(None, troubles), key=lambda trouble: trouble.patience, default=None)
+
+    @functools.cached_property
+    def _by_owner(self) -> Mapping[str, list[Object]]:
+        owned = collections.defaultdict(list)
+        for obj in [*self.of("ReplicaSet").values(), *self.of("Pod").values()]:
+            for owner in obj["metadata"].get("ownerReferences", []):
+                owned[owner["uid"]].append(obj)
+        return owned
+
+    def _current_pods(self, workload: Object) -> list[Object]:
+        """Leave out pods of the version before, whose crashes are what this rollout may be fixing."""
+        annotations = workload["metadata"].get("annotations", {})
+        owned = self._by_owner[workload["metadata"]["uid"]]
+        if workload["kind"] == "Deployment":
+            newest = [rs for rs in owned if rs["metadata"]["annotations"].get(_REVISION) == annotations.get(_REVISION)]
+            owned = [pod for replica_set in newest for pod in self._by_owner[replica_set["metadata"]["uid"]]]
+        else:
+            generation = annotations.get("deprecated.daemonset.template.generation")
+            owned = [pod for pod in owned if resources.labels_of(pod).get("pod-template-generation") == generation]
+        return [pod for pod in owned if not resources.is_leaving(pod) and not pods.has_ended(pod)]
+
+
+class Watch:
+    """Follows rollouts from poll to poll, to tell a passing trouble from a lasting one."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._waiting_since: dict[Workload, float] = {}
+        self._troubled_since: dict[tuple[Workload, str], float] = {}
+
+    def pending(self, asked: Collection[Workload]) -> dict[Workload, Progress]:
+        """Return those that are not done yet. Raise CannotStartError, naming each, if any never will be."""
+        snapshots = {namespace: Snapshot(self._api, namespace) for namespace in {each.namespace for each in asked}}
+        pending, failures = {}, {}
+        for workload in asked:
+            snapshot = snapshots[workload.namespace]
+            live = snapshot.of(workload.kind).get(workload.name)
+            if live is None:
+                failures[workload] = "it has been deleted; `mlyard up` brings it back"
+            elif not (progress := snapshot.progress(live)).done:
+                pending[workload] = progress
+                if self._is_hopeless(workload, progress.trouble, snapshot):
+                    failures[workload] = str(progress.trouble or "it is not ready after 30 minutes")
+        if failures:
+            raise CannotStartError(failures)
+        return pending
+
+    def wait(self, asked: Collection[Workload]) -> None:
+        while asked := self.pending(asked):
+            time.sleep(POLL_SECONDS)
+
+    def _is_hopeless(self, workload: Workload, trouble: pods.Trouble | None, snapshot: Snapshot) -> bool:
+        now = time.monotonic()
+        if now - self._waiting_since.setdefault(workload, now) > _GIVE_UP_SECONDS:
+            return True
+        if trouble is None:
+            return False
+        key = (workload, trouble.cause.split()[0])
+        if trouble.cause.startswith("no node fits") and any(map(resources.is_leaving, snapshot.of("Pod").values())):
+            # A pod on its way out may hold the very GPU that this one needs.
+            self._troubled_since.pop(key, None)
+        return now - self._troubled_since.setdefault(key, now) >= trouble.patience

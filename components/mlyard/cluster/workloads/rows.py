@@ -1,0 +1,102 @@
+"""Define a row of `status`, and the view of the cluster that kinds make their rows from."""
+
+import collections
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping
+from typing import Self
+
+from mlyard.api import Object, Phase, resources
+from mlyard.cluster.api import Api, ApiError
+from mlyard.cluster.nodes import gpus
+from mlyard.cluster.nodes.usage import Usage
+from mlyard.cluster.workloads import pods, runs
+from mlyard.cluster.workloads.endpoints import Endpoint
+from mlyard.cluster.workloads.rollouts import Snapshot
+from mlyard.kinds import KINDS
+from mlyard.resolved import Stack
+
+READY, STARTING, FAILING, INCOMPLETE = "Ready", "Starting", "Failing", "Incomplete"
+BLOCKED, SCHEDULED = "Blocked", "Scheduled"
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    name: str
+    kind: str
+    version: str | None
+    state: str
+    detail: str
+    run_id: str | None = None
+    output: str = ""
+    """The last lines of a container that failed."""
+    commit: str | None = None
+    pinned: bool = False
+    history: tuple[runs.PastRun, ...] = ()
+    endpoints: tuple[Endpoint, ...] = ()
+    is_stuck: bool = False
+    """Whether a pod has a trouble that is not likely to pass."""
+    # These four repeat the current run's entry in the history.
+    arguments: tuple[str, ...] = ()
+    folder: str | None = None
+    metrics: dict[str, float] = dataclasses.field(default_factory=dict)
+    result_problem: str = ""
+
+    @classmethod
+    def of(cls, obj: Object, state: str, detail: str, trouble: pods.Trouble | None = None) -> Self:
+        """Make the row of the spec that an object belongs to."""
+        labels, annotations = resources.labels_of(obj), resources.annotations_of(obj)
+        version, pin = annotations.get(resources.VERSION), annotations.get(resources.PIN)
+        name, kind = labels[resources.NAME], labels[resources.KIND]
+        row = cls(name, kind, version, str(state), detail, commit=pin, pinned=bool(pin))
+        if trouble is None:
+            return row
+        is_stuck = trouble.patience < math.inf
+        return dataclasses.replace(row, detail=f"{detail}; {trouble.cause}", output=trouble.output, is_stuck=is_stuck)
+
+    @property
+    def category(self) -> str:
+        return KINDS[self.kind].category
+
+    @property
+    def settled(self) -> bool:
+        """Whether there is nothing more to wait for."""
+        return self.is_well or self.state in (FAILING, BLOCKED, Phase.FAILED, Phase.CANCELLED)
+
+    @property
+    def is_failing(self) -> bool:
+        return self.state in (FAILING, BLOCKED, Phase.FAILED, INCOMPLETE, "Missing", "Lost") or self.is_stuck
+
+    @property
+    def is_well(self) -> bool:
+        return self.state in (READY, Phase.SUCCEEDED)
+
+
+class LiveStack:
+    """Shows a stack's objects at one moment. Each kind of object is listed once, however many rows need it."""
+
+    def __init__(self, api: Api, stack: Stack, usage: Usage) -> None:
+        self.api, self.stack, self.usage = api, stack, usage
+        self.here = Snapshot(api, stack.namespace)
+
+    def own(self, object_kind: str, kind: str, snapshot: Snapshot | None = None) -> list[Object]:
+        """Return the objects that the stack has for specs of this kind, by default in its own namespace."""
+        wanted = (self.stack.labels | {resources.KIND: kind}).items()
+        found = (snapshot or self.here).of(object_kind).values()
+        return [obj for obj in found if wanted <= resources.labels_of(obj).items() and not resources.is_leaving(obj)]
+
+    @functools.cached_property
+    def pods_by_run(self) -> Mapping[str | None, list[Object]]:
+        grouped = collections.defaultdict(list)
+        for pod in self.here.of("Pod").values():
+            if not resources.is_leaving(pod):
+                grouped[resources.labels_of(pod).get(resources.RUN_ID)].append(pod)
+        return grouped
+
+    def why_waiting(self, pool: str, resource: str, needed: int, run: str = "") -> str:
+        try:
+            return gpus.why_waiting(self.usage, pool, resource, needed, self.stack.namespace, run)
+        except ApiError:
+            # Someone with rights in one namespace may not see who else holds GPUs.
+            return f"needs {needed} of {resource} in {pool}"

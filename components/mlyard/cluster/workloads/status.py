@@ -1,0 +1,38 @@
+"""Find the state of each spec that a stack has deployed, with a fixed number of API calls."""
+
+import dataclasses
+import pkgutil
+from collections.abc import Sequence
+
+from mlyard.api import resources
+from mlyard.cluster.api import Api
+from mlyard.cluster.nodes import usage
+from mlyard.cluster.workloads import endpoints
+from mlyard.cluster.workloads.rows import LiveStack, Row
+from mlyard.errors import MlyardError
+from mlyard.kinds import KINDS
+from mlyard.problems import suggestion
+from mlyard.resolved import Stack
+
+
+def rows(api: Api, stack: Stack, names: Sequence[str] = (), *, now: usage.Usage | None = None) -> list[Row]:
+    """Return the rows of these specs, or of all."""
+    live = LiveStack(api, stack, now or usage.Usage(api))
+    found: list[Row] = [row for name, kind in KINDS.items() for row in pkgutil.resolve_name(kind.status)(live, name)]
+    # Runs come last and by name, whatever their kind.
+    by_name = {row.name: row for row in sorted(found, key=lambda row: row.name if row.run_id else "")}
+    for name in names:
+        if name not in by_name:
+            fix = suggestion(name, by_name, "" if by_name else "run `mlyard up` first")
+            raise MlyardError(f"Stack {stack.name} has deployed nothing named {name!r}; {fix}")
+    commit, reachable = deployed_commit(api, stack), endpoints.of_stack(api, stack)
+    return [
+        dataclasses.replace(by_name[name], commit=by_name[name].commit or commit, endpoints=tuple(reachable[name]))
+        for name in names or by_name
+    ]
+
+
+def deployed_commit(api: Api, stack: Stack) -> str | None:
+    """Return the commit of the last `up` that applied all its objects."""
+    namespace = api.get("Namespace", stack.namespace)
+    return resources.annotations_of(namespace).get(resources.COMMIT) if namespace else None

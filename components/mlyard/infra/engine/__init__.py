@@ -1,0 +1,171 @@
+"""Run the Pulumi CLI for a stack, in the environment that `mlyard env` prints."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import yaml
+
+from mlyard.content import builds
+from mlyard.errors import MlyardError
+from mlyard.infra.engine import locks
+from mlyard.infra.engine.state import State, local_stacks
+from mlyard.model.settings import LOCAL_STACK
+from mlyard.repo import Repository
+from mlyard.resolved import ResolvedStack, Stack
+from mlyard.text import decode
+from mlyard.tools import cache, catalog, process
+
+SHELL_STACK = "MLYARD_SHELL_STACK"
+
+
+def work_folder(stack: Stack) -> Path:
+    """Return the repository's folder for files that are never committed."""
+    folder = stack.root / ".mlyard"
+    folder.mkdir(exist_ok=True)
+    (folder / ".gitignore").write_text("*\n")
+    return folder
+
+
+def check_shell(stack_name: str) -> None:
+    """Refuse a shell that `mlyard env` has pointed at another stack's state and cluster."""
+    if (other := os.environ.get(SHELL_STACK, stack_name)) != stack_name:
+        raise MlyardError(f"`mlyard env` has set this shell up for stack {other}. Use a new shell for {stack_name}.")
+
+
+def as_deployed(stack: ResolvedStack) -> ResolvedStack:
+    """Add the image settings that only the running sandbox knows: its seed registry, and its stand-in images."""
+    if not stack.settings.cluster.sandbox:
+        return stack
+    try:
+        settings = json.loads(Path(os.environ["MLYARD_SANDBOX_IMAGES"]).read_text())
+    except (KeyError, FileNotFoundError):
+        raise MlyardError(f'Stack {stack.name} runs on the sandbox. First run: eval "$(mlyard env)"') from None
+    return stack.with_images(**settings | {"replace": settings["replace"] | stack.settings.images.replace})
+
+
+class Engine:
+    def __init__(self, stack: Stack, state: Path | None = None) -> None:
+        """`state` is a folder for the stack's state. Without one, only `local` gets a folder, in its repository."""
+        if state is None and stack.name == LOCAL_STACK:
+            state = work_folder(stack) / "state" / re.sub(r"[^\w.-]", "-", stack.context)
+        self._stack, self._state = stack, state
+
+    def environment(self) -> dict[str, str]:
+        folders = [str(tool.bin) for tool in (catalog.PULUMI, catalog.KUBECTL)]
+        variables = {
+            "PATH": os.pathsep.join(dict.fromkeys([*folders, *os.environ["PATH"].split(os.pathsep)])),
+            "PULUMI_HOME": str(_pulumi_home()),
+            "PULUMI_PYTHON_CMD": sys.executable,
+            "PULUMI_SKIP_UPDATE_CHECK": "true",
+        }
+        if self._state is None:
+            # Only plugins move to the cache. The user's `pulumi login` still holds.
+            logins = (
+                os.environ.get("PULUMI_CREDENTIALS_PATH") or os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi"
+            )
+            return variables | {"PULUMI_CREDENTIALS_PATH": str(logins)}
+        self._state.mkdir(parents=True, exist_ok=True)
+        variables["PULUMI_BACKEND_URL"] = self.backend
+        if "PULUMI_CONFIG_PASSPHRASE_FILE" not in os.environ:
+            variables.update({} if os.environ.get("PULUMI_CONFIG_PASSPHRASE") else {"PULUMI_CONFIG_PASSPHRASE": ""})
+        return variables
+
+    def select(self) -> None:
+        """Create the stack in its backend if it is not there yet."""
+        self._remove_empty_sidecars()
+        stacks = self._state and self._state / ".pulumi" / "stacks" / self._stack.project
+        if stacks and (stacks / f"{self._stack.name}.json").exists():
+            return
+        if self._state:
+            # `pulumi cancel` cannot remove the lock of a stack that was killed while it was being created.
+            locked = self._state / ".pulumi" / "locks" / "organization" / self._stack.project / self._stack.name
+            shutil.rmtree(locked, ignore_errors=True)
+        file = Repository(self._stack.root).stack_path(self._stack.name)
+        written = file.read_bytes()
+        self.quietly("stack", "select", "--create")
+        if (saved := file.read_bytes()) != written:
+            file.write_bytes(with_only_new_keys(decode(written), saved.decode()).encode())
+
+    @property
+    def backend(self) -> str:
+        """The backend's URL, or nothing if only `pulumi login` knows it."""
+        return f"file://{self._state}" if self._state else os.environ.get("PULUMI_BACKEND_URL", "")
+
+    def _remove_empty_sidecars(self) -> None:
+        """Delete the empty `.attrs` files that a kill can leave. Pulumi needs none, but fails on an empty one."""
+        if folder := local_stacks(self._stack, self.backend):
+            for sidecar in folder.rglob("*.attrs"):
+                with contextlib.suppress(OSError):
+                    if not sidecar.stat().st_size:
+                        sidecar.unlink()
+
+    def state(self, *, secrets: bool = False) -> State:
+        return State.read(self._stack, self.environment(), secrets=secrets)
+
+    def turn(self) -> contextlib.AbstractContextManager[None]:
+        """Keep this user's other updates of the stack waiting, so that two never break each other's lock."""
+        place = [self._stack.project, self._stack.name, str(self._state)]
+        waiting = f"Waiting for another mlyard to finish with stack {self._stack.name} ..."
+        return cache.locked(cache.root() / "turns" / builds.digest_of(place)[:16], lambda: process.say(waiting))
+
+    def run(self, *arguments: str, env: Mapping[str, str] | None = None) -> None:
+        """Run a command with its output shown as progress. Raise LockedError if the stack is locked."""
+        command, env = self._command(arguments), {**os.environ, **self.environment(), **(env or {})}
+        # With a pipe here, killing mlyard would also kill Pulumi, at its next word.
+        with tempfile.TemporaryFile("w+", errors="replace") as errors:
+            with subprocess.Popen(command, env=env, cwd=self._stack.root, stdout=2, stderr=errors) as pulumi:
+                while pulumi.returncode is None:
+                    try:
+                        pulumi.wait()
+                    except KeyboardInterrupt:
+                        # The terminal has told Pulumi too, which needs a moment to record what it has done.
+                        process.say("Waiting for Pulumi to stop ...")
+            errors.seek(0)
+            said = errors.read()
+        if pulumi.returncode:
+            locks.check(self._stack.name, said)
+        sys.stderr.write(said)
+        if pulumi.returncode:
+            raise MlyardError(f"`pulumi {arguments[0]}` failed; the cause is above.")
+
+    def quietly(self, *arguments: str) -> str:
+        """Run a command, and return its output."""
+        try:
+            command = self._command((*arguments, "--non-interactive"))
+            return process.run(*command, env=self.environment(), cwd=self._stack.root)
+        except process.CommandError as error:
+            locks.check(self._stack.name, str(error))
+            raise
+
+    def _command(self, arguments: tuple[str, ...]) -> list[str]:
+        return [str(catalog.PULUMI.program), *arguments, "--stack", self._stack.name]
+
+
+def with_only_new_keys(written: str, saved: str) -> str:
+    """Keep the keys that Pulumi added to a stack file, but not its respelling of values such as `1.10`."""
+    before, after = (yaml.load(text, yaml.BaseLoader) or {} for text in (written, saved))
+    added = "".join(f"{key}: {json.dumps(value)}\n" for key, value in after.items() if key not in before)
+    kept = written.rstrip() + "\n" + added
+    with contextlib.suppress(yaml.YAMLError):
+        if yaml.load(kept, yaml.BaseLoader) == after | {key: before[key] for key in before.keys() & {"config"}}:
+            return kept
+    return saved
+
+
+def _pulumi_home() -> Path:
+    provider = catalog.KUBERNETES_PROVIDER
+    program, home = provider.program, cache.root() / "pulumi"
+    link = home / "plugins" / f"resource-kubernetes-v{provider.version}" / program.name
+    with cache.locked(home / "plugins.lock"):
+        if not link.is_symlink():
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(os.path.relpath(program, link.parent))
+    return home

@@ -1,0 +1,28 @@
+"""Keep the run ID under which 0.1.0 deployed a job, where this release would give the same job another.
+
+0.1.0 hashed defaults that were spelled out, and modules that only a comment imported. Such a job keeps its deployed
+ID until its own next edit, so that the upgrade does not rerun it.
+"""
+
+import dataclasses
+
+from mlyard.api import resources
+from mlyard.cluster.api import Api
+from mlyard.resolved import ResolvedStack
+
+
+def kept(api: Api, stack: ResolvedStack) -> ResolvedStack:
+    if not any(each.run_id for each in stack.specs.values()):
+        return stack
+    specs = dict(stack.specs)
+    for submission in api.list("Submission", stack.namespace, stack.labels, metadata_only=True):
+        name = submission["metadata"]["name"]
+        resolved, stands_for = specs.get(name), resources.annotations_of(submission).get(resources.STANDS_FOR)
+        if resolved is None or not (resolved.former_run_id or stands_for):
+            continue
+        deployed = (api.get("Submission", name, stack.namespace) or {}).get("spec", {}).get("runId")
+        if deployed not in (None, resolved.run_id) and (
+            deployed == resolved.former_run_id or stands_for == resolved.run_id
+        ):
+            specs[name] = dataclasses.replace(resolved, run_id=deployed, stands_for=resolved.run_id)
+    return dataclasses.replace(stack, specs=specs)

@@ -1,0 +1,171 @@
+"""Update or destroy a stack, one update at a time, even after an update that was killed."""
+
+import json
+import tempfile
+import time
+from collections.abc import Callable, Collection, Sequence
+
+from mlyard import render
+from mlyard.api import resources
+from mlyard.cluster import drift as drifts
+from mlyard.cluster.api import Api
+from mlyard.cluster.drift import Drift
+from mlyard.cluster.nodes import gpus
+from mlyard.cluster.nodes.usage import Usage
+from mlyard.cluster.workloads import rollouts
+from mlyard.errors import MlyardError, RefusedError
+from mlyard.infra import guards
+from mlyard.infra.engine import Engine, recovery
+from mlyard.infra.engine.locks import LockedError
+from mlyard.infra.engine.state import OURS, State
+from mlyard.infra.guards import commits
+from mlyard.infra.guards.change import Change, applied
+from mlyard.render import addons
+from mlyard.repo.scaffolding import scaffold
+from mlyard.resolved import ResolvedStack, Stack
+from mlyard.tools.process import say
+
+TakesOver = Callable[[LockedError], bool]
+
+# Below this many changed objects, checkpoints cost less than a second.
+_FEW_CHANGES = 20
+# Past this many, one refresh of everything is as quick, and the command line stays short.
+_MOST_TARGETS = 300
+_SECONDS_TO_VANISH = 180
+_SECONDS_TO_ADVERTISE = 20
+_YES = ("--yes", "--skip-preview", "--suppress-outputs")
+
+
+def up(api: Api, engine: Engine, stack: ResolvedStack, flags: Sequence[str], takes_over: TakesOver | None) -> None:
+    """Guard, recover, update and wait. `takes_over` decides on a lock whose owner may be on another machine."""
+    objects = render.objects(stack)
+    changed_pools: set[str] = set()
+
+    def attempt() -> None:
+        commits.check(api, stack)
+        state = engine.state()
+        if commits.is_allowed("new-cluster") and guards.other_cluster(api, state):
+            state = _forget(engine, state)
+        change = _once_deletions_end(lambda: guards.check(api, stack, objects, state))
+        changed_pools.update(name for kind, _, name in change.edited if kind == "Pool")
+        _refresh(engine, state, recovery.misrecorded(change))
+        skip = {"PULUMI_SKIP_CHECKPOINTS": "true"} if _needs_no_checkpoints(engine, change) else {}
+        engine.run("up", *_YES, *flags, env=skip)
+
+    _with_lock(engine, attempt, takes_over)
+    if not any(flag.startswith(("--target", "-t", "--exclude")) for flag in flags):
+        rollouts.Watch(api).wait(rollouts.workloads(objects))
+        _wait_for_advertised_gpus(api, changed_pools)
+
+
+def _wait_for_advertised_gpus(api: Api, pools: Collection[str]) -> None:
+    """Give nodes a few seconds to report their plugin's devices. `status` tells of one that stays wrong."""
+    deadline = time.monotonic() + _SECONDS_TO_ADVERTISE
+    while (
+        pools
+        and time.monotonic() < deadline
+        and any(list(gpus.mismatches(now, each)) for now in [Usage(api)] for each in pools)
+    ):
+        time.sleep(0.5)
+
+
+def destroy(api: Api, engine: Engine, stack: Stack, *, delete_data: bool) -> None:
+    def attempt() -> None:
+        state = engine.state()
+        guards.check_destroy(api, stack, state)
+        engine.run("destroy", *_YES, "--ignore-protect" if delete_data else "--exclude-protected")
+
+    _with_lock(engine, attempt, None)
+    commits.forget(api, stack)
+    if stack.settings.cluster.platform:
+        recovery.remove_revived_roles(api)
+
+
+def drift(api: Api, engine: Engine, *, repair: bool) -> list[Drift]:
+    """Compare the cluster with Pulumi's state, and not with the files: work that is not deployed yet is no drift."""
+    with engine.turn():
+        state = engine.state(secrets=True)
+        if elsewhere := guards.other_cluster(api, state):
+            raise RefusedError.because([elsewhere])
+        found = list(drifts.find(api, [(each.declared, each.seen) for each in state.objects.values()]))
+        for each in found:
+            # Putting back what the state says could undo an update, and rerun a job.
+            if each.live and applied(each.live) not in (None, applied(each.declared)):
+                raise MlyardError("An update is going on, or was cut off. Let it end, or run `mlyard recover`.")
+        for each in found if repair else ():
+            drifts.repair(api, each)
+        return found
+
+
+def _with_lock(engine: Engine, attempt: Callable[[], None], takes_over: TakesOver | None) -> None:
+    with engine.turn():
+        while True:
+            try:
+                return attempt()
+            except LockedError as lock:
+                _wait_for_lock(engine, lock, takes_over)
+
+
+def _wait_for_lock(engine: Engine, lock: LockedError, takes_over: TakesOver | None) -> None:
+    if any(owner.is_alive for owner in lock.owners):
+        say(f"Waiting for the update of {lock.holder} ...")
+        while any(owner.is_alive for owner in lock.owners):
+            time.sleep(0.5)
+        return
+    is_dead = bool(lock.owners) and all(owner.is_alive is False for owner in lock.owners)
+    if not is_dead and not (takes_over and takes_over(lock)):
+        raise lock
+    say(f"Removing the lock of {lock.holder}.")
+    engine.quietly("cancel", "--yes")
+
+
+def _once_deletions_end(check: Callable[[], Change]) -> Change:
+    """Repeat the check until no wanted object is being deleted. A write to one would succeed, and be lost."""
+    deadline, said = time.monotonic() + _SECONDS_TO_VANISH, ""
+    while True:
+        change = check()
+        leaving = [live for live, wanted in change.own() if wanted and resources.is_leaving(live) and applied(live)]
+        if not (names := ", ".join(f"{obj['kind']} {obj['metadata']['name']}" for obj in leaving)):
+            return change
+        if time.monotonic() > deadline:
+            raise MlyardError(f"{names} cannot be made again while still being deleted. Stop the pods that use it.")
+        if names != said:
+            say(f"Waiting for the deletion of {(said := names)} to end ...")
+        time.sleep(1)
+
+
+def _refresh(engine: Engine, state: State, urns: list[str]) -> None:
+    if not (urns or state.pending):
+        return
+    say("Pulumi's state and the cluster disagree, after an interrupted update or a deletion by hand. Refreshing ...")
+    # Our objects have fixed names, so the next create adopts them. Of anyone else's, only Pulumi's warning tells.
+    clear = ["--clear-pending-creates"] if all(OURS in urn for urn in state.pending) else []
+    namespace = [each.urn for key, each in state.objects.items() if key[0] == "Namespace"]
+    targets = [f"--target={urn}" for urn in urns or namespace] if len(urns) <= _MOST_TARGETS else []
+    # A refresh only reads the cluster, so one that is lost can be done again.
+    engine.run("refresh", *_YES, *clear, *targets, env={"PULUMI_SKIP_CHECKPOINTS": "true"})
+
+
+def _needs_no_checkpoints(engine: Engine, change: Change) -> bool:
+    """Say whether checkpoints would be slow, and all that the update makes can be found again after a crash.
+
+    That rules out a program with resources of its own, and the `pulumi` builder, which would push its tags twice,
+    and the GPU Operator, whose release no sweep could remove.
+    """
+    stack = change.stack
+    return (
+        change.size > _FEW_CHANGES
+        and stack.settings.images.builder != "pulumi"
+        and all(each.name != resources.GPU_OPERATOR for each in addons.releases(stack))
+        and engine.backend.startswith(("file:", "s3:"))
+        and scaffold.has_stock_program(stack.root)
+    )
+
+
+def _forget(engine: Engine, state: State) -> State:
+    say("Forgetting what the stack had on its old cluster. Nothing there is touched.")
+    with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
+        json.dump(state.without_ours(), file)
+        file.flush()
+        engine.quietly("stack", "import", "--file", file.name)
+    return engine.state()

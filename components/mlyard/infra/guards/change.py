@@ -1,0 +1,91 @@
+"""Gather an update's objects: those that are wanted, those in Pulumi's state, and those that are live."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Iterator
+
+from mlyard.api import Key, Object, resources
+from mlyard.cluster.api import Api
+from mlyard.infra.engine.state import State
+from mlyard.pods.metadata import fingerprint
+from mlyard.resolved import ResolvedStack, Stack
+
+CLAIM = "PersistentVolumeClaim"
+
+# Besides the kinds that are wanted or recorded: all that an update which left no record can have made.
+_IN_A_STACK = (
+    CLAIM,
+    "Deployment",
+    "Submission",
+    "Service",
+    "ConfigMap",
+    "Secret",
+    "ServiceAccount",
+    "Ingress",
+    "NetworkPolicy",
+    "Role",
+    "RoleBinding",
+)
+_IN_THE_PLATFORM = ("ConfigMap", "DaemonSet", "Pool", "Secret")
+_OF_POOLS = ("Node", "RuntimeClass", "NodePool", "EC2NodeClass")
+
+
+@dataclasses.dataclass(frozen=True)
+class Change:
+    stack: ResolvedStack
+    wanted: dict[Key, Object]
+    state: State
+    live: dict[Key, Object]
+    """What is in the cluster, whoever owns it, of the kinds and namespaces that the stack uses."""
+
+    @classmethod
+    def read(cls, api: Api, stack: ResolvedStack, objects: Iterable[Object], state: State) -> "Change":
+        wanted = {resources.key_of(obj): obj for obj in objects}
+        places = {key[:2] for key in (*wanted, *state.objects)} | {(kind, stack.namespace) for kind in _IN_A_STACK}
+        places |= {("CustomResourceDefinition", None)}
+        if stack.settings.cluster.platform:
+            places |= {(kind, resources.SYSTEM_NAMESPACE) for kind in _IN_THE_PLATFORM}
+            places |= {(kind, None) for kind in _OF_POOLS}
+        live = [
+            obj for kind, place in places for obj in api.list(kind, place, metadata_only=kind not in (CLAIM, "Node"))
+        ]
+        return cls(stack, wanted, state, {resources.key_of(obj): obj for obj in live})
+
+    def own(self, kind: str | None = None) -> Iterator[tuple[Object, Object | None]]:
+        """Yield the stack's live objects, each with what it is to become: None if it is to go."""
+        for key, live in self.live.items():
+            if kind in (None, key[0]) and is_of(live, self.stack):
+                yield live, self.wanted.get(key)
+
+    def as_declared(self, claim: Object, wanted: Object) -> Object:
+        """Return a claim as it was declared. Pulumi replaces one whose class changes, even to or from the default."""
+        if recorded := self.state.objects.get(resources.key_of(claim)):
+            return recorded.declared
+        if "storageClassName" in wanted["spec"]:
+            return claim
+        return claim | {"spec": claim["spec"] | {"storageClassName": None}}
+
+    @functools.cached_property
+    def frees_capacity(self) -> bool:
+        """Whether workloads are to go. Pulumi deletes last, so new servers may find no room until it has."""
+        return any(wanted is None for kind in ("Deployment", "Submission") for _, wanted in self.own(kind))
+
+    @functools.cached_property
+    def edited(self) -> list[Key]:
+        """The objects that Pulumi has to make or edit."""
+        recorded = {key: applied(each.seen) for key, each in self.state.objects.items()}
+        return [key for key, obj in self.wanted.items() if recorded.get(key) != fingerprint(obj)]
+
+    @property
+    def size(self) -> int:
+        return len(self.edited) + len(self.state.objects.keys() - self.wanted.keys())
+
+
+def applied(obj: Object) -> str | None:
+    """Return the fingerprint of the rendered object that this one was made from."""
+    return resources.annotations_of(obj).get(resources.APPLIED)
+
+
+def is_of(obj: Object, stack: Stack) -> bool:
+    """Say whether the object is the stack's to update. A submitted job is not."""
+    return stack.labels.items() <= resources.labels_of(obj).items() and not resources.is_submitted(obj)

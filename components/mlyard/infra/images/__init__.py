@@ -1,0 +1,1 @@
+"""Put images into a stack's registry."""

@@ -1,0 +1,100 @@
+"""Store a project's code in the stack's registry, as one layer on BusyBox. That needs no Docker and no build."""
+
+import io
+import tarfile
+import tempfile
+from pathlib import Path, PurePosixPath
+
+from mlyard.cluster import registries
+from mlyard.cluster.api import Api
+from mlyard.content import builds, trees
+from mlyard.content.bundles import Bundle
+from mlyard.errors import MlyardError
+from mlyard.infra import engine
+from mlyard.model.images import BUSYBOX
+from mlyard.pods import code, images
+from mlyard.resolved import ResolvedStack, Stack
+from mlyard.text import some
+from mlyard.tools import catalog, crane, process
+
+# The pod's user is not known, and it must be able to write everywhere in its working directory.
+_FILE_MODE, _EXECUTABLE_MODE = 0o666, 0o777
+_UNPRIVILEGED_USER = "65532"
+
+
+def push_missing(api: Api, stack: ResolvedStack, name: str) -> None:
+    """Store a spec's code outside an update, with the login that the stack's pods pull with."""
+    for bundle in {each.digest: each for each in stack.specs[name].code.values()}.values():
+        with registries.reached(stack, registries.live_login(api, stack)) as (address, login):
+            if not crane.exists(f"{address}/{images.code_name(stack, bundle)}", login):
+                with process.step(described(bundle)):
+                    push(stack, bundle, (address, login))
+
+
+def described(bundle: Bundle) -> str:
+    """Say what is about to be stored, and what stays behind."""
+    size = sum(file.size_on_disk() for file in bundle.files.values()) + sum(map(len, bundle.scripts.values()))
+    said = f"Storing {len(bundle.hashes):,} files of code ({size / 10**6:,.1f} MB)"
+    return f"{said}, without what Git ignores: {some(bundle.ignored)}" if bundle.ignored else said
+
+
+def push(stack: Stack, bundle: Bundle, way: registries.Access) -> None:
+    address, login = way
+    with tempfile.TemporaryDirectory(dir=engine.work_folder(stack)) as scratch:
+        base, layer = _base(stack, way, Path(scratch)), Path(scratch, "code.tar")
+        write_layer(bundle, layer)
+        tag = f"--tag={address}/{images.code_name(stack, bundle)}"
+        process.run(
+            catalog.CRANE.program, "mutate", base, "--append", layer, "--user", _UNPRIVILEGED_USER, tag, env=login
+        )
+
+
+def write_layer(bundle: Bundle, file: Path) -> None:
+    """Write the same bytes on every machine: sorted names, and no times or owners."""
+    paths = trees.clean_copies(bundle.files)
+    folders = {parent.as_posix() for name in bundle.hashes for parent in PurePosixPath(name).parents}
+    with tarfile.open(file, "w", format=tarfile.GNU_FORMAT) as layer:
+        for name in sorted({*folders, *bundle.hashes}, key=lambda name: PurePosixPath(name).parts):
+            member = tarfile.TarInfo(PurePosixPath(code.IN_THE_IMAGE.lstrip("/"), name).as_posix())
+            member.mode = _EXECUTABLE_MODE
+            if name in folders:
+                member.type = tarfile.DIRTYPE
+                layer.addfile(member)
+            elif name in bundle.scripts:
+                member.size = len(bundle.scripts[name])
+                layer.addfile(member, io.BytesIO(bundle.scripts[name]))
+            elif bundle.files[name].mode == trees.LINK:
+                member.type, member.linkname = tarfile.SYMTYPE, str(paths[name].readlink())
+                layer.addfile(member)
+            else:
+                member.mode = _EXECUTABLE_MODE if bundle.files[name].mode == trees.EXECUTABLE else _FILE_MODE
+                member.size = paths[name].stat().st_size
+                with paths[name].open("rb") as content:
+                    layer.addfile(member, content)
+    _check_unchanged(bundle)
+
+
+def _check_unchanged(bundle: Bundle) -> None:
+    """Fail if a file was saved after it was hashed, since it would be stored for good under the wrong tag."""
+    edited = {name: file for name, file in bundle.files.items() if not file.blob and name not in bundle.scripts}
+    if changed := [name for name, blob in trees.blobs(edited).items() if not bundle.hashes[name].endswith(blob)]:
+        raise MlyardError(f"{some(changed)} changed while it was being read. Run the command again.")
+
+
+def _base(stack: Stack, way: registries.Access, scratch: Path) -> str:
+    """Return BusyBox in the stack's own registry. It is copied there once, since each side has its own login."""
+    address, login = way
+    source, platform = images.pulled(stack, BUSYBOX), stack.settings.images.platform
+    copy = f"{address}/{images.CODE_REPOSITORY}:base-{builds.digest_of([source, platform])[:16]}"
+    if not crane.exists(copy, login):
+        program, archive = catalog.CRANE.program, scratch / "base.tar"
+        try:
+            if images.is_in_own_registry(stack, source) and stack.settings.registry.url:
+                process.run(program, "pull", "--platform", platform, source, archive, env=login)
+            else:
+                process.run(program, "pull", "--platform", platform, source, archive)
+        except process.CommandError as error:
+            fix = f"If this machine cannot reach it, give {BUSYBOX} another place under `replace` in mlyard:images."
+            raise MlyardError(f"{source} cannot be pulled: {str(error).splitlines()[-1].strip()}\n{fix}") from None
+        process.run(program, "push", archive, copy, env=login)
+    return copy

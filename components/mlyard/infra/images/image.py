@@ -1,0 +1,172 @@
+"""Get images into the stack's registry. Each is tagged by the hash of what it is made from."""
+
+import asyncio
+import functools
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import pulumi
+
+from mlyard.cluster import registries
+from mlyard.content.builds import DOCKERFILE, BuildContext
+from mlyard.content.bundles import Bundle
+from mlyard.errors import MlyardError
+from mlyard.infra import engine
+from mlyard.infra.component import Component
+from mlyard.infra.images import code_images, staging
+from mlyard.infra.registry import Registry
+from mlyard.pods import images
+from mlyard.repo import Repository
+from mlyard.resolved import Stack
+from mlyard.tools import catalog, crane, process
+
+_HEARTBEAT_SECONDS = 30
+# Docker keeps these arguments out of the image and of its cache keys.
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")
+
+
+class Promoted(NamedTuple):
+    digest: str
+    stack: str
+    """The stack whose registry has it."""
+
+
+class _InTheRegistry(Component):
+    reference: str
+    """What pods pull. It is known without building."""
+
+    def __init__(self, kind: str, reference: str, registry: Registry, opts: pulumi.ResourceOptions | None) -> None:
+        self.reference, self._registry = reference, registry
+        self._name_and_tag = reference.rpartition("/")[2]
+        super().__init__(kind, self._name_and_tag, opts)
+
+    async def _if_missing(self, doing: str, done: str, work: Callable[[], None]) -> None:
+        if await asyncio.to_thread(self._is_pushed):
+            return
+        started = time.monotonic()
+        if announcement := self._announcement():
+            pulumi.log.info(announcement, self)
+        pulumi.log.info(f"{doing} {self._name_and_tag}", self, ephemeral=True)
+        task = asyncio.create_task(asyncio.to_thread(work))
+        while not (await asyncio.wait([task], timeout=_HEARTBEAT_SECONDS))[0]:
+            pulumi.log.info(f"still {doing}, {time.monotonic() - started:.0f} s", self, ephemeral=True)
+        try:
+            task.result()
+        except MlyardError as error:
+            raise MlyardError(f"Image {self._name_and_tag} cannot be {done}: {error}") from None
+        pulumi.log.info(f"{done} and pushed in {time.monotonic() - started:.0f} s", self)
+
+    def _announcement(self) -> str | None:
+        return None
+
+    def _is_pushed(self) -> bool:
+        with self._registry.reached() as (address, login):
+            return crane.exists(f"{address}/{self._name_and_tag}", login)
+
+
+class Code(_InTheRegistry):
+    """Stores a project's code. Any `builder` will do, since nothing is built."""
+
+    def __init__(
+        self, stack: Stack, bundle: Bundle, registry: Registry, opts: pulumi.ResourceOptions | None = None
+    ) -> None:
+        super().__init__("Code", images.of_code(stack, bundle), registry, opts)
+        self._stack, self._bundle = stack, bundle
+        work = functools.partial(self._if_missing, "packing", "packed", self._push)
+        self._finish(work, registry.ready, reference=self.reference)
+
+    def _push(self) -> None:
+        with self._registry.reached() as way:
+            code_images.push(self._stack, self._bundle, way)
+
+    def _announcement(self) -> str | None:
+        return code_images.described(self._bundle)
+
+
+class Image(_InTheRegistry):
+    """Builds an image, or copies a promoted one."""
+
+    def __init__(
+        self,
+        stack: Stack,
+        context: BuildContext,
+        registry: Registry,
+        opts: pulumi.ResourceOptions | None = None,
+        *,
+        promoted: Promoted | None = None,
+    ) -> None:
+        """A `promoted` image is never built: it is copied, if the registry lacks it."""
+        reference = images.promoted(stack, context, promoted.digest) if promoted else images.built(stack, context)
+        super().__init__("Image", reference, registry, opts)
+        self._stack, self._context = stack, context
+        work = None
+        if promoted:
+            work = functools.partial(self._if_missing, "copying", "copied", functools.partial(self._copy, promoted))
+        elif stack.settings.images.builder == "docker":
+            work = functools.partial(self._if_missing, "building", "built", self._build_and_push)
+        elif stack.settings.images.builder == "pulumi":
+            self._children.append(self._provider_build())
+        self._finish(work, registry.ready, reference=self.reference)
+
+    def _provider_build(self) -> pulumi.Resource:
+        import pulumi_docker
+
+        settings, login = self._stack.settings.images, self._registry.login
+        folder = engine.work_folder(self._stack) / "builds" / self._stack.name / self._name_and_tag.replace(":", "-")
+        staging.stage(self._context, settings, folder)
+        # An absolute path would differ between checkouts, and each would rebuild the image.
+        path = os.path.relpath(folder)
+        credentials = None
+        if login:
+            server, password = self._registry.address.partition("/")[0], pulumi.Output.secret(login.password)
+            credentials = pulumi_docker.RegistryArgs(server=server, username=login.username, password=password)
+        return pulumi_docker.Image(
+            self._name_and_tag,
+            image_name=self.reference,
+            build=pulumi_docker.DockerBuildArgs(
+                context=path,
+                dockerfile=f"{path}/{DOCKERFILE}",
+                args=dict(self._context.args),
+                target=self._context.target,
+                platform=settings.platform,
+                network=settings.network,
+            ),
+            registry=credentials,
+            opts=pulumi.ResourceOptions(parent=self, depends_on=[self._registry.ready]),
+        )
+
+    def _copy(self, promoted: Promoted) -> None:
+        source = Repository(self._stack.root).stack(promoted.stack)
+        # Each side has its own login, so the image goes through a folder. That format keeps its digest.
+        with tempfile.TemporaryDirectory(dir=engine.work_folder(self._stack)) as scratch:
+            program, layout = catalog.CRANE.program, Path(scratch, "image")
+            with registries.of_another(source) as (address, login):
+                process.run(program, "pull", "--format=oci", f"{address}/{self._name_and_tag}", layout, env=login)
+            # Registries expire images that have no tag.
+            tagged = f"{self._context.name}:promoted-{promoted.digest.partition(':')[2][:16]}"
+            with self._registry.reached() as (address, login):
+                process.run(program, "push", layout, f"{address}/{tagged}", env=login)
+        if not self._is_pushed():
+            raise MlyardError("the registry gave it another digest")
+
+    def _build_and_push(self) -> None:
+        settings, docker = self._stack.settings.images, os.environ.get("MLYARD_DOCKER", "docker")
+        tag = f"mlyard/{self._name_and_tag}"
+        options = [f"--tag={tag}", f"--platform={settings.platform}"]
+        options += [f"--network={settings.network}"] if settings.network else []
+        options += [f"--target={self._context.target}"] if self._context.target else []
+        options += [f"--build-arg={name}={value}" for name, value in self._context.args.items()]
+        options += [f"--build-arg={name}" for name in os.environ if name.lower() in _PROXY_VARIABLES]
+        # /tmp may be in memory, and images are gigabytes.
+        with tempfile.TemporaryDirectory(dir=engine.work_folder(self._stack)) as scratch:
+            context, archive = Path(scratch, "context"), Path(scratch, "image.tar")
+            staging.stage(self._context, settings, context)
+            process.run(docker, "build", *options, context, env={"BUILDX_NO_DEFAULT_ATTESTATIONS": "1"})
+            # crane pushes from this machine, where the forwarded port is. A Docker engine may be in a VM.
+            process.run(docker, "save", "--output", archive, tag)
+            with self._registry.reached() as (address, login):
+                process.run(catalog.CRANE.program, "push", archive, f"{address}/{self._name_and_tag}", env=login)

@@ -1,0 +1,40 @@
+"""Declare an App to Pulumi."""
+
+import secrets
+
+from mlyard.api import resources
+from mlyard.infra.component import SecretData
+from mlyard.infra.registry import encoded
+from mlyard.infra.spec_component import SpecComponent
+from mlyard.kinds.app import spec
+
+
+class App(SpecComponent[spec.App]):
+    """Makes a Deployment and a Service for each service. An app that ends gets a Submission instead."""
+
+    MODEL = spec.App
+    addresses: dict[str, dict[str, str]]
+    """`host:port` inside the cluster, by service and port name."""
+
+    def _needs_the_controller(self) -> bool:
+        return self.spec.has_instances
+
+    def _secrets(self) -> SecretData:
+        """Make the token once, and from then on read it from the cluster. So it survives the loss of the state."""
+        if not self.spec.has_token:
+            return {}
+        name = resources.token_name(self.spec.name)
+        live = self._site.target.api.get("Secret", name, self._site.namespace) or {}
+        return {name: {"token": live.get("data", {}).get("token") or encoded(secrets.token_hex(24))}}
+
+    def _is_awaited(self) -> bool:
+        # Waiting here for room that a deletion will make would keep Pulumi from ever getting to that deletion.
+        return not self._site.change.frees_capacity
+
+    def _set_outputs(self) -> dict[str, object]:
+        host = f"{self.spec.name}-{{}}.{self._site.namespace}.svc"
+        self.addresses = {
+            name: {port: f"{host.format(name)}:{number}" for port, number in service.ports.items()}
+            for name, service in self.spec.services.items()
+        }
+        return {"addresses": self.addresses}

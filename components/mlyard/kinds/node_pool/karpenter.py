@@ -1,0 +1,60 @@
+"""Render Karpenter's objects for a pool on EKS."""
+
+import math
+
+from mlyard.api import Object, resources
+from mlyard.kinds.node_pool.spec import Karpenter, NodePool
+from mlyard.model.values import size_in_bytes
+from mlyard.pods.metadata import Owner, compact
+from mlyard.resolved import Stack
+
+
+def objects(stack: Stack, owner: Owner, pool: NodePool, record: Object) -> list[Object]:
+    if (settings := pool.nodes.karpenter) is None:
+        return []
+    name = pool.selector[resources.KARPENTER_POOL]
+    wanted = {
+        "karpenter.sh/capacity-type": ["spot" if settings.spot else "on-demand"],
+        "kubernetes.io/arch": [stack.settings.images.platform.split("/")[1]],
+        "node.kubernetes.io/instance-type": list(pool.instance_types),
+    }
+    requirements = [{"key": key, "operator": "In", "values": values} for key, values in wanted.items() if values]
+    if not pool.gpu:
+        requirements.append({"key": "karpenter.k8s.aws/instance-gpu-count", "operator": "DoesNotExist"})
+    node = compact(
+        nodeClassRef={"group": "karpenter.k8s.aws", "kind": "EC2NodeClass", "name": settings.node_class or name},
+        requirements=requirements,
+        taints=record.get("taints"),
+        # By default a node is drained after 30 days, whatever runs on it.
+        expireAfter="Never",
+    )
+    limits = {"nodes": str(settings.max)} | {key: str(count * settings.max) for key, count in pool.offers.items()}
+    # Only empty nodes go: none is replaced to pack pods closer, or because the pool or its image has changed.
+    budgets = [{"nodes": "100%", "reasons": ["Empty"]}, {"nodes": "0", "reasons": ["Drifted", "Underutilized"]}]
+    body = {
+        "template": {"metadata": {"labels": record["labels"]}, "spec": node},
+        "limits": limits,
+        "disruption": {"consolidationPolicy": "WhenEmpty", "consolidateAfter": "5m", "budgets": budgets},
+    }
+    made = [owner.make("karpenter.sh/v1", "NodePool", name, cluster_wide=True, spec=body)]
+    if not settings.node_class:
+        made.append(
+            owner.make("karpenter.k8s.aws/v1", "EC2NodeClass", name, cluster_wide=True, spec=_node_class(settings))
+        )
+    return made
+
+
+def _node_class(settings: Karpenter) -> Object:
+    discovered = [{"tags": {"karpenter.sh/discovery": settings.cluster}}]
+    disk = {
+        "volumeSize": f"{math.ceil(size_in_bytes(settings.disk) / 2**30)}Gi",
+        "volumeType": "gp3",
+        "encrypted": True,
+    }
+    return {
+        "amiSelectorTerms": [{"alias": settings.ami}],
+        "role": settings.role or f"KarpenterNodeRole-{settings.cluster}",
+        "subnetSelectorTerms": discovered,
+        "securityGroupSelectorTerms": discovered,
+        "blockDeviceMappings": [{"deviceName": "/dev/xvda", "ebs": disk}],
+    }

@@ -1,0 +1,169 @@
+"""Define the fields of a ServingExperiment."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+
+from mlyard.model import FieldNames, Model, Role, Service, Work, refers_to, values
+from mlyard.model.containers import BY_SHAPE, MAPPING_TAG, TEXT_TAG
+
+LATENCIES = ("p50", "p90", "p95", "p99", "mean")
+MEASURED = ("qps", "qpsPerCost", "rate", "errors", *LATENCIES)
+
+_Metric = Annotated[str, values.matching(r"[A-Za-z][\w./-]{0,62}", "a metric's name, such as qps")]
+_BOUND = re.compile(r"(<=?|>=?)? *(\d{1,15}(?:\.\d{1,9})?) *(ms|s|%|)", re.ASCII)
+
+
+class Range(Model):
+    min: values.Text | None = None
+    max: values.Text | None = None
+    step: values.Text | None = None
+    """Added from one value to the next. Defaults to 1 between whole numbers."""
+    factor: Annotated[float, pydantic.Field(gt=1, le=1e6)] | None = None
+    """In place of `step`: multiplied."""
+    values_: tuple[values.Text, ...] | None = pydantic.Field(default=None, alias="values")
+    """In place of a range, to go with `variable`."""
+    variable: str | None = None
+    """The name under which a client of your own gets the value. Defaults to the end of the path, in capitals."""
+
+
+Parameter = Annotated[
+    Annotated[tuple[values.Text, ...], pydantic.Tag(TEXT_TAG)] | Annotated[Range, pydantic.Tag(MAPPING_TAG)],
+    BY_SHAPE,
+]
+_HeaderText = Annotated[values.Text, values.matching(r"[ -~]*", "one line of ASCII text")]
+
+
+class Http(Model):
+    path: Annotated[str, values.matching(r"/[!-~]*", "a URL path: start it with '/', and encode spaces")] = "/"
+    method: Annotated[str, values.matching(r"[A-Z]+", "a method, such as POST")] | None = None
+    """Defaults to POST with a body, and else to GET."""
+    headers: dict[Annotated[str, values.matching(r"[\w-]+", "a header's name")], _HeaderText] = pydantic.Field(
+        default={}
+    )
+    body: str | None = None
+    """As text. `$(BATCH)` stands for the batch size."""
+    body_file: Annotated[values.RelativePath, refers_to("file")] | None = None
+    repeat: str | None = None
+    """The list in a JSON body whose items are repeated to make a batch, such as `instances` or `inputs.0.data`."""
+
+    @pydantic.model_validator(mode="after")
+    def _one_body(self) -> Self:
+        if self.body and self.body_file:
+            raise ValueError("has both body and bodyFile; keep one")
+        return self
+
+
+class Load(Model):
+    http: Http | None = None
+    """The request that mlyard's client sends."""
+    client: Service | None = None
+    """In place of `http`: a container that measures the server and reports the metrics."""
+    port: str | None = None
+    """A name under the server's `ports`. Defaults to the first."""
+    batch: int = pydantic.Field(default=1, ge=1, le=1_000_000)
+    rate: Annotated[float, pydantic.Field(gt=0, le=1e6)] | None = None
+    """Requests a second to hold. Without it, the client finds the highest rate that meets the constraints."""
+    duration: values.Duration = "30s"
+    warm_up: values.Duration = "3s"
+    timeout: values.Duration = "30s"
+    """A request that takes longer is an error."""
+
+    @pydantic.model_validator(mode="after")
+    def _one_client(self) -> Self:
+        if bool(self.http) == bool(self.client):
+            raise ValueError("give either `http: {path: ...}` or `client: {image: ...}`")
+        if self.client and self.client.gpus:
+            raise ValueError("a client cannot have GPUs; remove them")
+        return self
+
+
+def bound(metric: str, text: str) -> tuple[float, bool]:
+    """Return a constraint's number, with latencies in milliseconds, and whether it is an upper bound."""
+    if not (found := _BOUND.fullmatch(text.strip())):
+        raise ValueError(f"{text!r} is not a bound; write one such as 100ms, 1% or '>= 20'")
+    number, unit = float(found[2]), found[3]
+    if metric in LATENCIES and unit not in ("ms", "s"):
+        raise ValueError(f"needs a unit of time; did you mean {found[2]}ms?")
+    if metric == "errors" and (unit in ("ms", "s") or (not unit and number >= 1)):
+        raise ValueError(f"is a share of the requests; did you mean {found[2]}%?")
+    return number * {"s": 1000, "%": 0.01}.get(unit, 1), not (found[1] or "").startswith(">")
+
+
+class ServingExperiment(Work):
+    """Tries configurations of a server under load, and names the best."""
+
+    kind: Literal["ServingExperiment"] = "ServingExperiment"
+    server: Service | None = None
+    """In place of `target`: a server that no app describes."""
+    target: str | None = pydantic.Field(default=None, validate_default=True)
+    """`APP/SERVICE`. Trials are copies of it, as it is when the experiment starts."""
+    load: Load
+    minimize: _Metric | None = None
+    maximize: _Metric | None = None
+    """`qps` (the default), `qpsPerCost`, or a metric that your own client reports."""
+    constraints: dict[_Metric, values.Text] = pydantic.Field(default={})
+    """Bounds such as `p99: 100ms` and `errors: 1%`."""
+    parameters: dict[str, Parameter] = pydantic.Field(min_length=1, max_length=20)
+    """Paths into the service, each with a list of values or a range."""
+    trials: int = pydantic.Field(default=12, ge=1, le=900)
+    """The most configurations to measure, with the baseline."""
+    parallel: int = pydantic.Field(default=1, ge=1, le=64)
+    algorithm: Literal["model", "grid", "random"] = "model"
+    baseline: bool = True
+    """Measure the configuration in Git first."""
+    confirm: int = pydantic.Field(default=3, ge=0, le=20)
+    """How many of the best are measured again before a winner is named."""
+    learn_from: Annotated[tuple[values.Name, ...], values.ONE_OR_SEVERAL] = ()
+    """Experiments of this stack, even removed ones, whose results guide the search."""
+    trial_timeout: values.Duration = "15m"
+
+    @pydantic.field_validator("target")
+    @classmethod
+    def _one_server(cls, target: str | None, info: pydantic.ValidationInfo) -> str | None:
+        if "server" in info.data and bool(target) == bool(info.data["server"]):
+            raise ValueError("give either `target: APP/SERVICE` or a `server`")
+        if target and info.context is not None:
+            info.context.check("App", target.partition("/")[0])
+        return target
+
+    @pydantic.field_validator("maximize")
+    @classmethod
+    def _one_objective(cls, metric: str | None, info: pydantic.ValidationInfo) -> str | None:
+        if metric and info.data.get("minimize"):
+            raise ValueError("the experiment has `minimize` too; keep one, and make the other a constraint")
+        return metric
+
+    @property
+    def objective(self) -> str:
+        return self.minimize or self.maximize or "qps"
+
+    @property
+    def bounds(self) -> dict[str, tuple[float, bool]]:
+        """With mlyard's client, errors are always bounded, and latency too where it has to find the peak."""
+        implied: dict[str, Any] = {"errors": "1%"} if self.load.http else {}
+        if self.load.http and not self.load.rate and not self.constraints.keys() & set(LATENCIES):
+            implied["p99"] = "1s"
+        return {metric: bound(metric, text) for metric, text in (implied | self.constraints).items()}
+
+    @property
+    def roles(self) -> list[Role[Service]]:
+        """Only the containers that the experiment itself describes."""
+        own = {("server",): self.server, ("load", "client"): self.load.client}
+        return [Role(path, each, each, 1) for path, each in own.items() if each]
+
+    @property
+    def made_from(self) -> set[str]:
+        return super().made_from | ({self.target.partition("/")[0]} if self.target else set())
+
+    @property
+    def data_file(self) -> tuple[FieldNames, str] | None:
+        name = self.load.http and self.load.http.body_file
+        return (("load", "http", "bodyFile"), name) if name else None
+
+    def run_id_fields(self, builds: Mapping[FieldNames, str]) -> dict[str, Any]:
+        fields = super().run_id_fields(builds)
+        # A grid search follows the order of the parameters, and a hash of a mapping would lose it.
+        return fields | {"parameters": list(fields["parameters"].items())}

@@ -1,0 +1,67 @@
+"""Connect to a stack's cluster and engine, whether that is the sandbox or a kube context."""
+
+import os
+
+from mlyard.cluster.api import Api
+from mlyard.infra import engine
+from mlyard.infra.engine import former_ids
+from mlyard.repo import Repository
+from mlyard.resolved import ResolvedStack, Stack
+from mlyard.sandbox import lifecycle, preflight
+from mlyard.sandbox.layout import Sandbox
+from mlyard.tools import catalog
+from mlyard.tools.process import say
+
+
+def cluster_variables(stack: Stack) -> dict[str, str]:
+    return lifecycle.environment(Sandbox.of(stack.root)) if stack.settings.cluster.sandbox else {}
+
+
+def connect(stack: Stack) -> Api:
+    """Point this process, and the programs that it starts, at the stack's cluster."""
+    engine.check_shell(stack.name)
+    os.environ.update(cluster_variables(stack))
+    return Api(stack.context)
+
+
+def open_stack(name: str) -> tuple[Api, Stack]:
+    stack = Repository.current().stack(name)
+    return connect(stack), stack
+
+
+def open_stack_for_pods(name: str) -> tuple[Api, Stack]:
+    """Open the stack with the image settings that its pods pull by. No spec is read, so none can get in the way."""
+    api, stack = open_stack(name)
+    return api, engine.as_deployed(ResolvedStack(stack.project, stack.name, stack.root, stack.settings, specs={}))
+
+
+def ready_to_deploy(name: str, *, set_egress: bool = False) -> tuple[Api, ResolvedStack]:
+    """Check the files, and only then get the tools and start the sandbox."""
+    engine.check_shell(name)
+    stack = Repository.current().resolve(name)
+    for warning in stack.warnings:
+        say(str(warning))
+    on_sandbox = stack.settings.cluster.sandbox
+    if on_sandbox:
+        preflight.check(Sandbox.of(stack.root))
+    else:
+        connect(stack).version()
+    for tool in catalog.FOR_THE_ENGINE:
+        tool.install()
+    if on_sandbox:
+        lifecycle.start(Sandbox.of(stack.root), stack.pools.values(), stack.settings.cluster if set_egress else None)
+    return as_on_its_cluster(stack)
+
+
+def as_on_its_cluster(stack: ResolvedStack) -> tuple[Api, ResolvedStack]:
+    """Connect, and return the stack with the image references and run IDs that it has on its cluster."""
+    api = connect(stack)
+    if stack.settings.cluster.sandbox and any(each.code for each in stack.specs.values()):
+        lifecycle.add_busybox(Sandbox.of(stack.root))
+    return api, former_ids.kept(api, engine.as_deployed(stack))
+
+
+def engine_of(stack: Stack) -> engine.Engine:
+    made = engine.Engine(stack, Sandbox.of(stack.root).pulumi_state if stack.settings.cluster.sandbox else None)
+    made.select()
+    return made

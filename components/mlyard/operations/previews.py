@@ -1,0 +1,120 @@
+"""Compare the files with what is deployed, and add what is running now to the report."""
+
+import collections
+from collections.abc import Iterator, Sequence
+
+from mlyard import render
+from mlyard.api import Object, Phase, resources
+from mlyard.cluster.api import Api
+from mlyard.cluster.workloads import status
+from mlyard.content import git
+from mlyard.errors import MlyardError, RefusedError
+from mlyard.impact import comparison
+from mlyard.impact.report import Change as Line
+from mlyard.impact.report import Report, StackReport
+from mlyard.impact.summaries import StackSummary
+from mlyard.infra import guards
+from mlyard.infra.engine import recovery
+from mlyard.infra.guards import commits
+from mlyard.infra.guards.change import Change, applied
+from mlyard.model import Effect
+from mlyard.operations import connection
+from mlyard.pods.metadata import compact, fingerprint
+from mlyard.text import counted
+
+# The guards speak for themselves here, so what `diff` expects of them would say it twice, or wrongly.
+_EXPECTED_REFUSAL = "it is protected, so up refuses until"
+
+
+def preview(stack_name: str, flags: Sequence[str]) -> tuple[Report, MlyardError | None]:
+    """Return what `up` would do, and the error that it would end with."""
+    api, stack = connection.ready_to_deploy(stack_name)
+    engine = connection.engine_of(stack)
+    change = Change.read(api, stack, render.objects(stack), engine.state())
+    refusals, made = guards.refusals(api, change), report(api, change)
+    # Previewing uncommitted work is the usual thing, so the guards about commits only get a mention.
+    warnings = [f"up refuses: {each}" for each in (*refusals, *commits.refusals(api, stack))]
+    made = made.model_copy(update={"notes": warnings + made.notes})
+    commit = status.deployed_commit(api, stack)
+    base = f"what {stack_name} has deployed" + (f", from {git.described(commit)}" if commit else "")
+    if refusals:
+        return Report(base=base, stacks=[made]), RefusedError.because(refusals)
+    try:
+        said = engine.quietly("preview", "--color=never", "--suppress-progress", "--suppress-outputs", *flags)
+    except MlyardError as error:
+        return Report(base=base, stacks=[made], pulumi=str(error)), error
+    return Report(base=base, stacks=[made], pulumi=said), None
+
+
+def report(api: Api, change: Change) -> StackReport:
+    stack, stored = change.stack, change.state.summaries
+    objects = [_as_rendered(each.declared, change.wanted.get(key)) for key, each in change.state.objects.items()]
+    before, after = StackSummary(stored.pop("", None), stored, objects), StackSummary.of(stack)
+    runs: dict[str, dict[str, Object]] = collections.defaultdict(dict)
+    for run in sorted(api.list("Run", stack.namespace), key=lambda run: run["spec"]["number"]):
+        runs[run["spec"]["submission"]][run["spec"]["declared"]] = run
+    old_ids, new_ids = _run_ids(before), _run_ids(after)
+    idle = [{name for name, each in ids.items() if _has_ended(runs[name].get(each))} for ids in (old_ids, new_ids)]
+    made = comparison.compare(stack, before, after, (idle[0], idle[1]))
+    ready = collections.Counter[str]()
+    for server in api.list("Deployment", stack.namespace, stack.labels):
+        ready[resources.labels_of(server)[resources.NAME]] += server.get("status", {}).get("readyReplicas", 0)
+
+    def with_facts(line: Line) -> Line:
+        gpus = sum(before.specs[line.name]["asks"].values()) if line.name in before.specs else 0
+        facts = list(_of_runs(runs[line.name], new_ids.get(line.name), line.effect, gpus))
+        if ready[line.name] and line.effect in (Effect.RESTARTS, Effect.STOPS):
+            facts.append(f"{counted(ready[line.name], 'pod')} ready now")
+        notes = [note for note in line.notes if not note.startswith(_EXPECTED_REFUSAL)]
+        return line.model_copy(update={"notes": facts + notes})
+
+    return made.model_copy(update={"changes": list(map(with_facts, made.changes)), "notes": [*_of_crashes(change)]})
+
+
+def _as_rendered(declared: Object, wanted: Object | None) -> Object:
+    """Take off what only Pulumi needs, and a Secret's values."""
+    if wanted and applied(declared) == fingerprint(wanted):
+        return wanted
+    annotations = resources.annotations_of(declared)
+    kept = {key: each for key, each in annotations.items() if key != resources.APPLIED and "pulumi.com/" not in key}
+    obj = declared | {"metadata": compact(**declared["metadata"] | {"annotations": kept})}
+    return compact(**obj | {"data": wanted and wanted.get("data")}) if obj["kind"] == "Secret" else obj
+
+
+def _run_ids(side: StackSummary) -> dict[str, str]:
+    return {obj["metadata"]["name"]: obj["spec"]["runId"] for obj in side.objects if obj["kind"] == "Submission"}
+
+
+def _has_ended(run: Object | None) -> bool:
+    return run is not None and resources.phase_of(run).ended
+
+
+def _of_runs(runs: dict[str, Object], wanted: str | None, effect: Effect, gpus: int) -> Iterator[str]:
+    going = {run_id: run for run_id, run in runs.items() if resources.phase_of(run) in (Phase.RUNNING, Phase.WAITING)}
+    for run_id, run in going.items():
+        started = run.get("status", {}).get("startedAt")
+        held = f" on {counted(gpus, 'GPU')}" if gpus else ""
+        state = f"running for {_since(started)}{held}" if started else "waiting"
+        yield f"{state}; " + ("keeps going" if run_id == wanted else "will be stopped")
+    if wanted in runs and wanted not in going:
+        if _has_ended(runs[wanted]):
+            yield f"run {wanted} already ended ({resources.phase_of(runs[wanted])}); nothing will start"
+        else:
+            yield f"run {wanted} was superseded; it will start again in its old folder"
+    elif runs and not going and effect in (Effect.RERUNS, Effect.STOPS):
+        yield "its last run has already ended; nothing will be stopped"
+
+
+def _of_crashes(change: Change) -> Iterator[str]:
+    unrecorded = [
+        live for live, _ in change.own() if applied(live) and resources.key_of(live) not in change.state.objects
+    ]
+    if count := len(recovery.misrecorded(change)) + len(unrecorded):
+        yield f"Pulumi's state is wrong about {counted(count, 'object')}, which up mends; more may change than is shown"
+    for obj in recovery.leftovers(change):
+        yield f"an interrupted update left {obj['kind']} {obj['metadata']['name']}; up removes it unless it holds data"
+
+
+def _since(time: str) -> str:
+    minutes = resources.seconds_since(time) / 60
+    return f"{max(minutes, 0):.0f} min" if minutes < 120 else f"{minutes / 60:.0f} h"

@@ -1,0 +1,1 @@
+"""Render pod templates, JobSets and Deployments. Kinds put their objects together from these parts."""

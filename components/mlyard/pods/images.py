@@ -1,0 +1,95 @@
+"""Work out the references by which a stack's pods pull their images."""
+
+import functools
+from pathlib import Path
+
+from mlyard.api import Object
+from mlyard.content.builds import DOCKERFILE, BuildContext, digest_of
+from mlyard.content.bundles import Bundle
+from mlyard.model import Role, images
+from mlyard.resolved import ResolvedSpec, Stack
+
+PULL_SECRET = "mlyard-pull"
+# One repository holds all code, since some registries want each one created first.
+CODE_REPOSITORY = "mlyard-code"
+
+_PACKAGE = Path(__file__).parent.parent
+# Only what the controller and the simulated device plugin import, so that other edits rebuild nothing.
+_CONTROLLER_SOURCES = (
+    *("errors.py", "api/*.py", "cluster/api.py", "cluster/files/run_folders.py", "tools/protobufs.py"),
+    *(f"cluster/{name}.py" for name in ("nodes/capacity", "nodes/usage")),
+    *(f"cluster/workloads/{name}.py" for name in ("logs", "pods", "trials")),
+    *(f"tuning/{name}.py" for name in ("goals", "models", "search", "space")),
+    *("controller/*.py", "sandbox/device_plugin.py"),
+)
+
+
+def built(stack: Stack, context: BuildContext) -> str:
+    return f"{stack.settings.registry.address}/{context.name}:{context.tag(stack.settings.images.platform)}"
+
+
+def code_name(stack: Stack, bundle: Bundle) -> str:
+    return f"{CODE_REPOSITORY}:{digest_of([bundle.digest, stack.settings.images.platform])[:16]}"
+
+
+def of_code(stack: Stack, bundle: Bundle) -> str:
+    return f"{stack.settings.registry.address}/{code_name(stack, bundle)}"
+
+
+def promoted(stack: Stack, context: BuildContext, digest: str) -> str:
+    """Refer to an image by digest alone, since the stack may have built other bytes under the context's tag."""
+    return f"{stack.settings.registry.address}/{context.name}@{digest}"
+
+
+def promoted_digest(resolved: ResolvedSpec, role: Role) -> str | None:
+    return resolved.pin.digests.get(role.name) if resolved.pin else None
+
+
+def of_role(stack: Stack, resolved: ResolvedSpec, role: Role) -> str:
+    if public := public_reference(resolved, role):
+        return pulled(stack, public)
+    context, digest = resolved.builds[role.path], promoted_digest(resolved, role)
+    return promoted(stack, context, digest) if digest else built(stack, context)
+
+
+def public_reference(resolved: ResolvedSpec, role: Role) -> str | None:
+    image, digest = role.container.image, promoted_digest(resolved, role)
+    if not isinstance(image, str):
+        return None
+    return f"{image.partition('@')[0]}@{digest}" if digest else image
+
+
+def pulled(stack: Stack, reference: str) -> str:
+    """Return what nodes pull for a reference that a spec or the platform names."""
+    settings = stack.settings.images
+    if replaced := images.replacement(reference, settings):
+        return replaced
+    if settings.mirror and not (is_in_own_registry(stack, reference) or reference.startswith(f"{settings.mirror}/")):
+        return images.mirrored(reference, settings.mirror)
+    return reference
+
+
+def is_in_own_registry(stack: Stack, reference: str) -> bool:
+    return reference.startswith(f"{stack.settings.registry.address.partition('/')[0]}/")
+
+
+def has_pull_secret(stack: Stack) -> bool:
+    return not stack.settings.registry.url or bool(stack.settings.registry.password)
+
+
+def pull_secrets(stack: Stack, reference: str) -> list[Object]:
+    return [{"name": PULL_SECRET}] if has_pull_secret(stack) and is_in_own_registry(stack, reference) else []
+
+
+@functools.cache
+def controller_context() -> BuildContext:
+    files = {name: _PACKAGE / "controller" / name for name in (DOCKERFILE, "requirements.txt")}
+    sources = (file for pattern in _CONTROLLER_SOURCES for file in _PACKAGE.glob(pattern))
+    files |= {f"mlyard/{file.relative_to(_PACKAGE)}": file for file in sources}
+    # Installers may link a package's files into place; the image needs their content.
+    return BuildContext.of("mlyard-controller", {name: file.resolve() for name, file in files.items()}, {})
+
+
+def controller(stack: Stack) -> str:
+    given = stack.settings.images.controller
+    return pulled(stack, given) if given else built(stack, controller_context())

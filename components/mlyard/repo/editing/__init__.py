@@ -1,0 +1,1 @@
+"""Edit users' files without disturbing their layout."""

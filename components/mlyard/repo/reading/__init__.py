@@ -1,0 +1,1 @@
+"""Read a repository's files as documents that remember their lines."""

@@ -1,0 +1,143 @@
+"""Read a Pulumi stack file without Pulumi."""
+
+import dataclasses
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+from mlyard import documents, spec
+from mlyard.documents import Document, Mapping
+from mlyard.model.settings import LOCAL_STACK, SANDBOX_SHARED_CLASS
+from mlyard.model.values import Unquoted
+from mlyard.problems import Position, Problem, Severity, closest, suggestion
+from mlyard.repo.reading import validation
+from mlyard.repo.reading.references import References
+
+PREFIX = "mlyard:"
+_TYPED = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?|0[xob][\da-fA-F]+|True|TRUE|False|FALSE")
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d*[1-9])?")
+_SANDBOX_DEFAULTS = {
+    "cluster": {"sandbox": True, "gpus": "simulated", "sharedStorageClass": SANDBOX_SHARED_CLASS},
+    "images": {"builder": "docker"},
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class StackFile:
+    name: str
+    document: Document
+    """The `mlyard:` keys, without that prefix."""
+    settings: spec.StackSettings | None
+    """None if they are not valid."""
+
+    def problem(self, path: documents.FieldPath, message: str, severity: Severity = "error") -> Problem:
+        return _with_prefix(self.document.problem(path, message, severity))
+
+    def section(self, key: str) -> dict[str, Any]:
+        """Return a setting as it is written, so that specs can be checked even if another setting is wrong."""
+        value = self.document.data.get(key)
+        return value if isinstance(value, dict) else {}
+
+
+def read_mapping(path: Path, label: str, problems: list[Problem], raw: bytes | None = None) -> Document | None:
+    """Read a file that holds one mapping, or nothing."""
+    try:
+        parsed = documents.parse(raw or documents.read_bytes(path), label, problems)
+    except OSError as error:
+        problems.append(Problem(label, 1, "", f"cannot be read: {error.strerror}"))
+        return None
+    if parsed and (len(parsed) > 1 or not isinstance(parsed[0].data, Mapping)):
+        problems.append(parsed[-1].problem((), "must hold one mapping of keys to values"))
+        return None
+    return None if parsed is None else next(iter(parsed), Document(Mapping(), Position(label, 1)))
+
+
+def read(name: str, path: Path, root: Path, problems: list[Problem], raw: bytes | None = None) -> StackFile | None:
+    file = read_mapping(path, path.relative_to(root).as_posix(), problems, raw)
+    if file is None:
+        return None
+    config = file.data.get("config") or Mapping()
+    if not isinstance(config, Mapping):
+        problems.append(file.problem(("config",), "must be a mapping, with keys such as mlyard:cluster"))
+        return None
+    problems += [file.problem((key,), "must be indented under `config:`") for key in file.data if PREFIX in key]
+    known = [str(field.alias) for field in spec.StackSettings.model_fields.values()]
+    ours = Mapping()
+    for key, value in config.items():
+        owner, _, setting = key.rpartition(":")
+        if key.startswith(PREFIX):
+            ours.put(setting, value, config.positions[key])
+        elif setting in known and (not owner or closest(owner, [PREFIX])):
+            problems.append(
+                file.problem(("config", key), f"mlyard does not read this; did you mean {PREFIX}{setting}?")
+            )
+    document = Document(ours, file.start)
+    for field in _respelled_by_pulumi(ours):
+        message = "`pulumi config set` would rewrite this value in its own spelling; quote it"
+        problems.append(_with_prefix(document.problem(field, message, "warning")))
+    return from_document(name, document, root, problems)
+
+
+def needs_quotes(text: str) -> bool:
+    """Say whether Pulumi would respell a value when it saves a stack file, as `1.10` to `1.1` or `007` to `7`."""
+    return bool(_TYPED.fullmatch(text)) and not _PLAIN_NUMBER.fullmatch(text)
+
+
+def _respelled_by_pulumi(value: Any, path: tuple[str | int, ...] = ()) -> Iterator[documents.FieldPath]:
+    if isinstance(value, Unquoted) and needs_quotes(value):
+        yield path
+    elif isinstance(value, dict | list):
+        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _respelled_by_pulumi(item, (*path, step))
+
+
+def from_document(name: str, document: Document, root: Path, problems: list[Problem]) -> StackFile:
+    if _is_on_sandbox(name, document.data.get("cluster") or {}):
+        for key, defaults in _SANDBOX_DEFAULTS.items():
+            document.data[key] = documents.merged(defaults, document.data.get(key) or {}, document.start)
+    file = StackFile(name, document, None)
+    found: list[Problem] = []
+    references = References(name, root, root, {"secret": file.section("secrets")})
+    file = StackFile(name, document, validation.validate(spec.StackSettings, document, references, found))
+    problems += map(_with_prefix, found)
+    problems += _conflicts(file)
+    return file
+
+
+def _is_on_sandbox(name: str, cluster: Any) -> bool:
+    if not isinstance(cluster, dict):
+        return False
+    by_default = name == LOCAL_STACK and not cluster.get("context")
+    return str(cluster.get("sandbox", by_default)).lower() in ("true", "yes", "on")
+
+
+def _conflicts(file: StackFile) -> list[Problem]:
+    found = []
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?", file.name):
+        found.append(file.problem((), "a stack's name may have up to 40 of a-z, 0-9 and inner '-'; rename the file"))
+    if file.settings is None:
+        return found
+    registry = file.settings.registry
+    if file.settings.images.builder == "pulumi" and not (registry.url or registry.host):
+        message = (
+            "the pulumi builder cannot push to a node port; add a url or host, or set mlyard:images builder: docker"
+        )
+        found.append(file.problem(("registry",), message))
+    if registry.password and file.settings.secrets[registry.password.secret].existing:
+        message = "must be a secret that Pulumi holds, since the builder needs its value"
+        found.append(file.problem(("registry", "password"), message))
+    if file.settings.ci and file.settings.cluster.sandbox:
+        found.append(file.problem(("ci",), "a sandbox would go with its runner; remove this, or name a context"))
+    return found
+
+
+def unknown_stacks(file: StackFile, settings: spec.StackSettings, known: Collection[str]) -> Iterator[Problem]:
+    others = set(known) - {file.name}
+    for index, name in enumerate(settings.ci.after if settings.ci else ()):
+        if name not in others:
+            yield file.problem(("ci", "after", index), f"there is no other stack {name!r}; {suggestion(name, others)}")
+
+
+def _with_prefix(problem: Problem) -> Problem:
+    return dataclasses.replace(problem, field=problem.field and PREFIX + problem.field)

@@ -1,0 +1,67 @@
+"""Run the checks that need several valid specs, or a spec and its stack."""
+
+from collections.abc import Collection, Iterator
+from pathlib import PurePosixPath
+
+from mlyard.kinds import KINDS
+from mlyard.kinds.protocol import Scope
+from mlyard.model import Run
+from mlyard.pods import exposure
+from mlyard.problems import Problem
+from mlyard.repo.reading.stack_files import StackFile
+from mlyard.resolved import ResolvedStack
+
+
+def check(stack: ResolvedStack, scope: Scope) -> Iterator[Problem]:
+    for kind in KINDS.values():
+        yield from kind.check(stack, scope)
+    yield from _objects_have_their_own_names(stack)
+    yield from _runs_have_a_lasting_folder(stack)
+    if scope is not Scope.FILES:
+        yield from _host_paths_are_allowed(stack)
+
+
+def _objects_have_their_own_names(stack: ResolvedStack) -> Iterator[Problem]:
+    owners: dict[str, str] = {}
+    for name, resolved in stack.specs.items():
+        for path, derived in resolved.spec.object_names:
+            if owners.setdefault(derived, name) != name:
+                message = f"its objects would be named {derived!r}, like those of {owners[derived]}; rename one"
+                yield resolved.document.problem(path, message)
+
+
+def _host_paths_are_allowed(stack: ResolvedStack) -> Iterator[Problem]:
+    allowed, fix = stack.settings.host_paths, f"add it to mlyard:hostPaths of stack {stack.name}, or mount a Volume"
+    for resolved in stack.specs.values():
+        for role in resolved.spec.roles:
+            for path, mount in role.container.mounts.items():
+                if mount.host_path and not any(map(PurePosixPath(mount.host_path).is_relative_to, allowed)):
+                    prefix = () if path in getattr(resolved.spec, "volumes", ()) else role.path
+                    message = f"{mount.host_path} is a path of the nodes; {fix}"
+                    yield resolved.document.problem((*prefix, "volumes", path), message)
+
+
+def _runs_have_a_lasting_folder(stack: ResolvedStack) -> Iterator[Problem]:
+    message = "none is mounted for writing, so what the job writes to MLYARD_RUN_DIR goes with its pods; mount one"
+    for resolved in stack.of(Run):
+        job = resolved.spec
+        if (job.program or job.module or job.code) and not job.home:
+            yield resolved.document.problem(("volumes",), message, "warning")
+
+
+def exposed_ports_exist(stack: ResolvedStack, file: StackFile, broken: Collection[str]) -> Iterator[Problem]:
+    taken: dict[object, str] = {}
+    for key, each in stack.settings.expose.items():
+        if (app := key.partition("/")[0]) in broken:
+            continue
+        try:
+            port = (app, *exposure.port_meant(stack, key))
+        except ValueError as error:
+            yield file.problem(("expose", key), str(error))
+            continue
+        for what, value in (("port", port), ("host", each.host)):
+            if taken.setdefault(value, key) != key:
+                yield file.problem(("expose", key), f"has the same {what} as {taken[value]}; keep one")
+        if not each.tls_secret:
+            message = "is served over plain HTTP unless your ingress adds TLS, and so is any token; add `tlsSecret`"
+            yield file.problem(("expose", key), message, "warning")

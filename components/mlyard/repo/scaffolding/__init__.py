@@ -1,0 +1,1 @@
+"""Write new files into a repository."""

@@ -190,9 +190,8 @@ class _Builder:
         values, characters, deepest = self._values, self._characters, self._deepest
         self._deepest = depth - 1
         value = self._written(event, depth)
-        self._anchors[event.anchor] = _Anchored(
-            value, self._values - values, self._characters - characters, self._deepest - depth
-        )
+        size = self._values - values, self._characters - characters, self._deepest - depth
+        self._anchors[event.anchor] = _Anchored(value, *size)
         self._deepest = max(deepest, self._deepest)
         return value
 

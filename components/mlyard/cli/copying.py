@@ -6,15 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mlyard.cli.output import Format, FormatOption, StackOption, print_json, print_table, table
+from mlyard.cli.output import Format, FormatOption, RunOption, StackOption, print_json, print_table, table
 from mlyard.text import blanked, counted
 from mlyard.tools.process import say
 
 if TYPE_CHECKING:
     from mlyard.cluster.files.locations import Location
     from mlyard.runtime.transfer import Entry, Progress
-
-RunOption = Annotated[str | None, typer.Option(help="The ID of an earlier run, from `mlyard status NAME`.")]
 
 
 def ls(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mlyard.cli.output import Format, FormatOption, StackOption, print_json, print_table, status_table
+from mlyard.cli.output import Format, FormatOption, StackOption, YesOption, print_json, print_table, status_table
 from mlyard.tools.process import say
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def up(
 def recover(
     stack: StackOption = "local",
     allow: AllowOption = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask at a terminal.")] = False,
+    yes: YesOption = False,
 ) -> None:
     """Finish after an update was killed. It is `up`, but it also takes over a lock from another machine."""
 
@@ -61,7 +61,7 @@ def destroy(
     delete_data: Annotated[
         bool, typer.Option("--delete-data", help="Also delete volumes, stored images and the record of runs.")
     ] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask at a terminal.")] = False,
+    yes: YesOption = False,
 ) -> None:
     """Stop and remove what the stack runs. Protected volumes, stored images and the record of runs stay."""
     from mlyard.infra.engine import updates

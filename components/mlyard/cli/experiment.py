@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from mlyard.cli import editing
-from mlyard.cli.output import Format, FormatOption, StackOption, print_json, print_table, table
+from mlyard.cli.output import Format, FormatOption, RunOption, StackOption, print_json, print_table, table
 from mlyard.errors import MlyardError
 from mlyard.text import printable
 from mlyard.tools.process import last_lines, say
@@ -19,7 +19,6 @@ from mlyard.tools.process import last_lines, say
 app = typer.Typer(no_args_is_help=True, help="Read, report, adopt and replay the results of experiments.")
 
 Name = Annotated[str, typer.Argument(help="An experiment, even one that is no longer in Git.")]
-RunOption = Annotated[str | None, typer.Option(help="The ID of an earlier run, from `mlyard status NAME`.")]
 
 
 class TableFormat(enum.StrEnum):
@@ -123,20 +122,13 @@ def replay(
         print_json({"trials": listed, "best": best and {"parameters": _typed(best.point), "value": best.value}})
         return
     shown = list(dict.fromkeys([goal.metric, *(each.metric for each in goal.constraints)]))
-    cells = (
-        [
-            str(number),
-            *point.values(),
-            *(f"{metrics.get(each, float('nan')):g}" if metrics else "failed" for each in shown),
-        ]
-        for number, (point, metrics) in enumerate(tried, 1)
-    )
+    cells = []
+    for number, (point, metrics) in enumerate(tried, 1):
+        figures = [f"{metrics.get(each, float('nan')):g}" if metrics else "failed" for each in shown]
+        cells.append([str(number), *point.values(), *figures])
     print_table(table(["trial", *names, *shown], cells))
-    print(
-        "",
-        printable(f"Best: {tables.spelled(dict(best.point))}") if best else "No trial met the constraints.",
-        sep="\n",
-    )
+    verdict = f"Best: {tables.spelled(dict(best.point))}" if best else "No trial met the constraints."
+    print(f"\n{printable(verdict)}")
 
 
 def _typed(point: Any) -> dict[str, object]:

@@ -89,18 +89,10 @@ def catalog(
     if output is Format.JSON:
         print_json({"apps": [dataclasses.asdict(each) for each in listed]})
         raise typer.Exit(int(bool(errors)))
-    cells = (
-        [
-            each.name,
-            each.kind,
-            each.version,
-            each.description,
-            each.readme,
-            each.logo,
-            ", ".join(its["name"] for its in each.options),
-        ]
-        for each in listed
-    )
+    cells = []
+    for each in listed:
+        option_names = ", ".join(its["name"] for its in each.options)
+        cells.append([each.name, each.kind, each.version, each.description, each.readme, each.logo, option_names])
     headings = ["NAME", "KIND", "VERSION", "DESCRIPTION", "README", "LOGO", "OPTIONS"]
     print_table(table(headings, ([cell or "" for cell in row] for row in cells)))
     if name and (options := listed[0].options):
@@ -169,11 +161,8 @@ def render(
     if files and names:
         _print_files(resolved.specs[names[0]].shipped_sizes(), as_json=output == "json")
         return
-    objects = (
-        [obj for name in names for obj in renderer.spec_objects(resolved, name)]
-        if names
-        else renderer.objects(resolved)
-    )
+    chosen = [obj for name in names or () for obj in renderer.spec_objects(resolved, name)]
+    objects = chosen if names else renderer.objects(resolved)
     if output == "json":
         print_json(objects)
     else:

@@ -26,9 +26,8 @@ def workflows(check: Annotated[bool, typer.Option("--check", help="Only fail if 
 
     outdated = generator.outdated(Repository.current())
     if check and outdated:
-        raise MlyardError(
-            f"Out of date: {', '.join(map(os.path.relpath, outdated))}. Run `mlyard workflows`, and commit."
-        )
+        files = ", ".join(map(os.path.relpath, outdated))
+        raise MlyardError(f"Out of date: {files}. Run `mlyard workflows`, and commit.")
     for file, text in outdated.items():
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(text, encoding="utf-8")

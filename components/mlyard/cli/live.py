@@ -14,6 +14,7 @@ from mlyard.cli.output import (
     BrowserOption,
     Format,
     FormatOption,
+    RunOption,
     StackOption,
     print_details,
     print_json,
@@ -103,18 +104,17 @@ def logs(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing, for a job until it ends.")] = False,
     tail: Annotated[int | None, typer.Option(min=0, help="Only this many last lines of each pod.")] = None,
     output: FormatOption = Format.TEXT,
-    run: Annotated[str | None, typer.Option(help="The ID of an earlier run, from `mlyard status NAME`.")] = None,
+    run: RunOption = None,
 ) -> None:
     """Print the logs of a job's tasks or an app's servers. Of tasks whose pods are gone, their saved ends."""
     from mlyard.cluster.workloads import job_logs
     from mlyard.operations import connection
 
     api, deployed = connection.open_stack(stack)
-    lines = (
-        job_logs.follow(api, deployed, target, tail, say)
-        if follow and not run
-        else job_logs.read(api, deployed, target, tail, run)
-    )
+    if follow and not run:
+        lines = job_logs.follow(api, deployed, target, tail, say)
+    else:
+        lines = job_logs.read(api, deployed, target, tail, run)
     for pod, line in lines:
         print(json.dumps({"pod": pod, "line": line}) if output is Format.JSON else f"[{pod}] {line}", flush=True)
 
@@ -163,9 +163,8 @@ def open_port(
     states.rows(api, deployed, [target.partition("/")[0]])
     pod, endpoint = targets.endpoint_of(api, deployed, target, port)
     if endpoint.protocol == "udp":
-        raise MlyardError(
-            f"{endpoint.port} is a UDP port, which Kubernetes cannot forward. Choose another with --port."
-        )
+        fix = "Choose another with --port."
+        raise MlyardError(f"{endpoint.port} is a UDP port, which Kubernetes cannot forward. {fix}")
     with kubectl.port_forward(deployed, f"pod/{pod['metadata']['name']}", endpoint.number, local_port) as forward:
         url = endpoints.forwarded(api, deployed, target.partition("/")[0], endpoint, forward.port)
         show_url(url, browser=browser, output=output)

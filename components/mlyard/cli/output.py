@@ -27,6 +27,8 @@ class Format(enum.StrEnum):
 
 StackOption = Annotated[str, typer.Option("--stack", "-s", help="The stack.")]
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print.")]
+YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask at a terminal.")]
+RunOption = Annotated[str | None, typer.Option(help="The ID of an earlier run, from `mlyard status NAME`.")]
 BrowserOption = Annotated[bool, typer.Option(help="At a desktop's terminal, also open the URL.")]
 
 _METRIC_COLUMNS = 6
@@ -63,18 +65,12 @@ def print_details(row: "Row") -> None:
         print(line and f"  | {blanked(line)}")
     if row.endpoints:
         print()
-        ways = (
-            [each.title, each.url, f"mlyard open {row.name}/{each.service} --port {each.port}"]
-            for each in row.endpoints
-        )
+        ways = ([it.title, it.url, f"mlyard open {row.name}/{it.service} --port {it.port}"] for it in row.endpoints)
         print_table(table(["ENDPOINT", "URL", "FROM HERE"], ways))
-    cells = [
-        [
-            *(run.run_id, _commit(run.commit), run.outcome, run.started_at or ""),
-            *(str(datetime.timedelta(seconds=run.seconds)), f"{run.gpu_hours:.2f}", run.reason),
-        ]
-        for run in row.history
-    ]
+    cells = []
+    for run in row.history:
+        cost = [str(datetime.timedelta(seconds=run.seconds)), f"{run.gpu_hours:.2f}"]
+        cells.append([run.run_id, _commit(run.commit), run.outcome, run.started_at or "", *cost, run.reason])
     if cells:
         print()
         print_table(table(["RUN", "COMMIT", "OUTCOME", "STARTED", "DURATION", "GPU-HOURS", "REASON"], cells))

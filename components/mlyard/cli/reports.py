@@ -74,16 +74,11 @@ def drift(
     if output is Format.JSON:
         print_json({"stack": stack, "drift": found, "repaired": repair and bool(found)})
     elif found:
-        rows = [
-            [
-                each["spec"],
-                f"{each['kind']} {each['name']}",
-                field["field"],
-                *(field[key] or "(none)" for key in ("deployed", "live")),
-            ]
-            for each in found
-            for field in each["fields"] or [{"field": "", "deployed": "exists", "live": "deleted"}]
-        ]
+        rows, deleted = [], {"field": "", "deployed": "exists", "live": "deleted"}
+        for each in found:
+            for field in each["fields"] or [deleted]:
+                values = [field["deployed"] or "(none)", field["live"] or "(none)"]
+                rows.append([each["spec"], f"{each['kind']} {each['name']}", field["field"], *values])
         print_table(table(["SPEC", "OBJECT", "FIELD", "DEPLOYED", "LIVE"], rows))
     if not found:
         say("No drift.")

@@ -1,11 +1,10 @@
 """Define the commands that start and stop the repository's sandbox."""
 
 import sys
-from typing import Annotated
 
 import typer
 
-from mlyard.cli.output import StackOption
+from mlyard.cli.output import StackOption, YesOption
 from mlyard.tools.process import say
 
 app = typer.Typer(no_args_is_help=True, help="Run a real Kubernetes, with simulated GPUs, on this machine.")
@@ -35,7 +34,7 @@ def stop() -> None:
 
 
 @app.command()
-def delete(yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask at a terminal.")] = False) -> None:
+def delete(yes: YesOption = False) -> None:
     """Delete the sandbox with its volumes, images, runs and Pulumi state. Cached tools stay."""
     from mlyard.repo import Repository
     from mlyard.sandbox import lifecycle

@@ -195,13 +195,8 @@ class Api:
 def _path(kind: str, namespace: str | None, name: str | None = None) -> str:
     api_version = _API_VERSIONS[kind]
     plural = re.sub("y$", "ie", kind.lower()) + ("es" if kind.endswith("s") else "s")
-    parts = [
-        "api" if api_version == "v1" else "apis",
-        api_version,
-        namespace and f"namespaces/{namespace}",
-        plural,
-        name,
-    ]
+    root = "api" if api_version == "v1" else "apis"
+    parts = [root, api_version, namespace and f"namespaces/{namespace}", plural, name]
     return "/" + "/".join(part for part in parts if part)
 
 

@@ -35,14 +35,8 @@ class Drift:
             for path, (old, new) in sorted(self.fields.items())
         ]
         spec = resources.labels_of(self.declared)[resources.NAME]
-        return {
-            "spec": spec,
-            "kind": kind,
-            "namespace": namespace,
-            "name": name,
-            "deleted": not self.live,
-            "fields": fields,
-        }
+        identity = {"spec": spec, "kind": kind, "namespace": namespace, "name": name}
+        return identity | {"deleted": not self.live, "fields": fields}
 
 
 def find(api: Api, deployed: Sequence[tuple[Object, Object]]) -> Iterator[Drift]:

@@ -51,14 +51,8 @@ def exec_command(stack: Stack, pod: Object, command: Sequence[str]) -> list[str]
     shell = ["sh", "-c", "command -v bash >/dev/null && exec bash || exec sh"]
     container = pod["spec"]["containers"][0]["name"]
     flags = ["--stdin", f"--container={container}", *(["--tty"] if sys.stdin.isatty() else [])]
-    return [
-        *_kubectl(stack, pod["metadata"]["namespace"]),
-        "exec",
-        *flags,
-        pod["metadata"]["name"],
-        "--",
-        *(command or shell),
-    ]
+    namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
+    return [*_kubectl(stack, namespace), "exec", *flags, name, "--", *(command or shell)]
 
 
 def pipe_command(stack: Stack, pod: Object, command: Sequence[str]) -> list[str]:

@@ -113,7 +113,5 @@ def _with_links_followed(
 def _too_large(total: int, sizes: Mapping[str, int]) -> str:
     largest = sorted(sizes, key=lambda name: -sizes[name])[:_LARGEST_NAMED]
     named = ", ".join(f"{shown(name)} ({sizes[name] / 10**6:,.1f} MB)" for name in largest)
-    return (
-        f"its {len(sizes):,} files hold {total / 10**6:,.0f} MB, and the limit is {MAX_BYTES // 10**6} MB. "
-        f"The largest: {named}; leave data out with `exclude`, and put it on a volume with `mlyard cp`"
-    )
+    fault = f"its {len(sizes):,} files hold {total / 10**6:,.0f} MB, and the limit is {MAX_BYTES // 10**6} MB"
+    return f"{fault}. The largest: {named}; leave data out with `exclude`, and put it on a volume with `mlyard cp`"

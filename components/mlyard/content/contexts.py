@@ -39,9 +39,8 @@ def read(
     ignore_files = [name for name in (f"{request.dockerfile}.dockerignore", ".dockerignore") if name in everything]
     text = everything[ignore_files[0]].path.read_bytes() if ignore_files else b""
     rules = dockerignore.Rules(decode(text, "replace"))
-    sent = [
-        name for name in omissions.without_litter(everything) if name not in ignore_files and not rules.ignore(name)
-    ]
+    candidates = omissions.without_litter(everything)
+    sent = [name for name in candidates if name not in ignore_files and not rules.ignore(name)]
     files = {name: everything[name] for name in sent}
     ignored = [name for name in omissions.without_litter(tree.ignored(folder)) if not rules.ignore(name.rstrip("/"))]
 

@@ -31,9 +31,8 @@ def stages_to_build(text: str, target: str | None) -> list[Stage]:
     stages = list(_stages(text))
     names = [stage.name for stage in stages if stage.name]
     if target and target.lower() not in names:
-        raise ValueError(
-            f"the Dockerfile has no stage {target!r}; {suggestion(target, names, '' if names else 'name one with AS')}"
-        )
+        fix = suggestion(target, names, "" if names else "name one with AS")
+        raise ValueError(f"the Dockerfile has no stage {target!r}; {fix}")
     needed = [stage for stage in stages if stage.name == target.lower()][:1] if target else stages[-1:]
     for number, stage in reversed(list(enumerate(stages))):
         used = {name.lower() for each in needed for name in each.uses}

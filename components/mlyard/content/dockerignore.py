@@ -27,6 +27,5 @@ def _compile(pattern: str) -> re.Pattern[str]:
     try:
         return re.compile("".join(parts) + "(?:/.*)?", re.DOTALL)
     except re.error as error:
-        raise ValueError(
-            f"{pattern!r} is a bad pattern ({error.msg}); correct it in .dockerignore or `exclude`"
-        ) from None
+        fix = "correct it in .dockerignore or `exclude`"
+        raise ValueError(f"{pattern!r} is a bad pattern ({error.msg}); {fix}") from None

@@ -36,9 +36,8 @@ def read(tree: trees.Tree, root: Path, image: Environment) -> tuple[BuildContext
     """Return the context, and what is wrong with it. `requirements` is relative to `root`."""
     steps = [f"FROM {image.base_image}"]
     if image.packages:
-        install = (
-            f"DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends {' '.join(image.packages)}"
-        )
+        packages = " ".join(image.packages)
+        install = f"DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends {packages}"
         steps += ["USER root", f"RUN apt-get update && {install} && rm -rf /var/lib/apt/lists/*"]
     texts: dict[str, str] = {}
     files: dict[str, trees.File] = {}
@@ -55,6 +54,5 @@ def read(tree: trees.Tree, root: Path, image: Environment) -> tuple[BuildContext
     digest = builds.digest_of([image.base_image, image.packages, texts, trees.blobs(files)])
     texts[DOCKERFILE] = "\n".join(steps) + "\n"
     paths = trees.clean_copies(files)
-    return BuildContext(
-        IMAGE_NAME, paths, {}, digest, digest, texts=texts, folder=root, sources=tuple(sources)
-    ), findings
+    context = BuildContext(IMAGE_NAME, paths, {}, digest, digest, texts=texts, folder=root, sources=tuple(sources))
+    return context, findings

@@ -24,9 +24,8 @@ def left_behind(shipped: Mapping[str, bytes], others: Collection[str], args: Seq
         yield f"`args` names {some(named)}, which is not shipped; {_USE_CODE}"
     for name, text in sources.items():
         quoted = [each.decode(errors="replace") for each in _QUOTED_PATH.findall(text)]
-        paths = {
-            posixpath.normpath(posixpath.join(start, each)) for each in quoted for start in ("", Path(name).parent)
-        }
+        starts = ("", Path(name).parent)
+        paths = {posixpath.normpath(posixpath.join(start, each)) for each in quoted for start in starts}
         if named := paths & set(others):
             yield f"{name} names {some(named)}, which is not shipped; {_USE_CODE}"
         modules = [each for each in others if each.endswith(".py")]

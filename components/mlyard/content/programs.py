@@ -113,9 +113,8 @@ def request_body(name: str, folder: Path, tree: Tree) -> dict[str, bytes]:
     if not path.is_file() or (file := _held_by_git(name, path, tree)) is None:
         raise ValueError(f"{name!r} must name one file of the repository, and one that Git does not ignore")
     if file.size_on_disk() > MAX_BYTES:
-        raise ValueError(
-            f"{name} exceeds {MAX_BYTES // 1024} KiB; use `repeat` to make a batch, or a client of your own"
-        )
+        fix = "use `repeat` to make a batch, or a client of your own"
+        raise ValueError(f"{name} exceeds {MAX_BYTES // 1024} KiB; {fix}")
     for finding in omissions.incomplete({name: file}):
         raise ValueError(finding.message)
     return {name: _clean_source(_content(file)) if path.suffix in (".json", ".txt") else _content(file)}

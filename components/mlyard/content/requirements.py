@@ -80,10 +80,8 @@ class Requirements:
             raise ValueError(f"{PYPROJECT} lists no dependencies under [project]; {fix}")
         assert isinstance(project, dict)
         optional = project.get("optional-dependencies", {})
-        return [
-            *map(str, project.get("dependencies", ())),
-            *(str(each) for x in extras for each in optional.get(x, ())),
-        ]
+        of_extras = [each for extra in extras for each in optional.get(extra, ())]
+        return [str(each) for each in (*project.get("dependencies", ()), *of_extras)]
 
     def _copied(self, path: Path) -> str:
         """Put a wheel or a folder in the build context, and return its path there."""

@@ -51,11 +51,8 @@ def _choose_next_step(api: Api, experiment: Object, its_trials: list[Object]) ->
     # Every trial has the same images.
     is_hopeless = all_failed and any(trials.BAD_IMAGE in each for each in failures)
     is_active = experiment["spec"]["active"]
-    due = (
-        _next(api, experiment, its_trials, going)
-        if is_active and not is_hopeless and len(going) < plan["parallel"]
-        else None
-    )
+    may_start_one = is_active and not is_hopeless and len(going) < plan["parallel"]
+    due = _next(api, experiment, its_trials, going) if may_start_one else None
     status: Object = {"phase": str(Phase.RUNNING) if is_active else _STOPPED, "objective": goal.metric}
     status["trials"] = len(its_trials) - len(going)
     if due:
@@ -84,9 +81,8 @@ def _next(
 
         choices = space.Space({each["path"]: each["values"] for each in plan["parameters"]})
         seed, history = zlib.crc32(experiment["metadata"]["name"].encode()), _history(api, experiment)
-        if point := search.Search(choices, goal, plan["algorithm"], seed, history, stop_early=True).suggest(
-            done, pending
-        ):
+        searcher = search.Search(choices, goal, plan["algorithm"], seed, history, stop_early=True)
+        if point := searcher.suggest(done, pending):
             return "search", point
     if any(each["spec"]["purpose"] != "confirm" for each in going) or purposes.count("confirm") >= 2 * plan["confirm"]:
         return None
@@ -96,9 +92,8 @@ def _next(
 
 def _history(api: Api, experiment: Object) -> list[list[goals.Observation]]:
     namespace, names = experiment["metadata"]["namespace"], experiment["spec"]["plan"].get("learnFrom", ())
-    earlier = (
-        each for name in names for each in api.list("Experiment", namespace, {resources.NAME: name}, metadata_only=True)
-    )
+    selectors = ({resources.NAME: name} for name in names)
+    earlier = (each for labels in selectors for each in api.list("Experiment", namespace, labels, metadata_only=True))
     others = [each for each in earlier if each["metadata"]["name"] != experiment["metadata"]["name"]]
     return [results.observations(results.of(api, each)) for each in others]
 

@@ -24,9 +24,8 @@ def first_failure(api: Api, its_pods: list[Object]) -> Object | None:
     if not failed:
         return None
     # A worker among parameter servers is replaced, so only its last failure can have ended the run.
-    rejoining = [
-        pod for pod in failed if pods.role(pod) == "worker" and any(pods.role(each) == "ps" for each in its_pods)
-    ]
+    has_servers = any(pods.role(each) == "ps" for each in its_pods)
+    rejoining = [pod for pod in failed if has_servers and pods.role(pod) == "worker"]
     others = [pod for pod in failed if pod not in rejoining]
     pod = min(others, key=_when_and_how) if others else max(rejoining, key=_when_and_how)
     trouble = pods.trouble(pod) or pods.Trouble("failed", 0)

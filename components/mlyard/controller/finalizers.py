@@ -9,8 +9,6 @@ def hold(api: Api, obj: Object, finalizer: str, *, held: bool) -> None:
     finalizers = metadata.get("finalizers", [])
     if (finalizer in finalizers) != held:
         others = [each for each in finalizers if each != finalizer]
-        changes = {
-            "finalizers": [*others, finalizer] if held else others,
-            "resourceVersion": metadata["resourceVersion"],
-        }
+        wanted = [*others, finalizer] if held else others
+        changes = {"finalizers": wanted, "resourceVersion": metadata["resourceVersion"]}
         api.patch(obj, {"metadata": changes})

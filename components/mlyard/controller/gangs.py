@@ -34,11 +34,6 @@ def _spec_of(obj: Object) -> tuple[str, str | None]:
 def orphans(its_pods: list[Object]) -> list[Object]:
     """Return the executors whose driver has ended. Kubernetes removes them only once its pod is deleted."""
     alive = {pod["metadata"]["uid"] for pod in its_pods if not pods.has_ended(pod)}
-    return [
-        pod
-        for pod in its_pods
-        if not (pods.has_ended(pod) or resources.is_leaving(pod))
-        if any(
-            each["kind"] == "Pod" and each["uid"] not in alive for each in pod["metadata"].get("ownerReferences", ())
-        )
-    ]
+    owned = [(pod, owner) for pod in its_pods for owner in pod["metadata"].get("ownerReferences", ())]
+    lost = [pod for pod, owner in owned if owner["kind"] == "Pod" and owner["uid"] not in alive]
+    return [pod for pod in lost if not (pods.has_ended(pod) or resources.is_leaving(pod))]

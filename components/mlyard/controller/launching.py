@@ -69,10 +69,7 @@ def template_for(wanted: Object, run: Object) -> Object:
 def _addresses(run: str, template: Object) -> dict[str, str]:
     """List the tasks' addresses. An evaluator is left out: it serves nothing, and a chief would wait for it."""
     sizes = {each["name"]: each["template"]["spec"]["parallelism"] for each in template.get("replicatedJobs", ())}
-    cluster = {
-        role: [f"{resources.host(run, role, index)}:{_PORT}" for index in range(sizes[role])]
-        for role in resources.HOSTS
-        if role in sizes
-    }
+    roles = [role for role in resources.HOSTS if role in sizes]
+    cluster = {role: [f"{resources.host(run, role, n)}:{_PORT}" for n in range(sizes[role])] for role in roles}
     lists = {name: ",".join(cluster.get(role, ())) for role, name in resources.HOSTS.items()}
     return lists | {resources.CLUSTER: json.dumps(cluster, separators=(",", ":"))}

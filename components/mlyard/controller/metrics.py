@@ -44,11 +44,8 @@ class ClusterState(Collector):
             queues.add_metric([name], len(list(now.queue(name))))
             for resource, per_node in pool["spec"].get("offers", {}).items():
                 used = sum(hold.gpus for hold in now.held(name, resource))
-                counts = {
-                    "declared": per_node * pool["spec"]["nodes"],
-                    "healthy": now.total(name, resource),
-                    "used": used,
-                }
+                declared = per_node * pool["spec"]["nodes"]
+                counts = {"declared": declared, "healthy": now.total(name, resource), "used": used}
                 for state, count in counts.items():
                     gpus.add_metric([name, resource, str(pool["spec"]["simulated"]).lower(), state], count)
         yield from (phases, restarts, gpus, queues)

@@ -33,11 +33,8 @@ def mark(api: Api, node: Object, pool: Object | None) -> None:
     is_tainted = sorted(map(_identity, taints)) == sorted(map(_identity, others + new))
     if not (is_labelled and is_tainted and memory == remembered):
         # With the version, the write fails if someone else has changed the taints meanwhile.
-        metadata = {
-            "resourceVersion": node["metadata"]["resourceVersion"],
-            "labels": changes,
-            "annotations": {_ADDED: memory},
-        }
+        version = node["metadata"]["resourceVersion"]
+        metadata = {"resourceVersion": version, "labels": changes, "annotations": {_ADDED: memory}}
         api.patch(node, {"metadata": metadata, "spec": {"taints": others + new}})
 
 

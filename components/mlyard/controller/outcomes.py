@@ -17,9 +17,8 @@ def record_end(api: Api, run: Object, job_set: Object, its_pods: list[Object]) -
     """Record the JobSet's end, if it has come."""
     counts = job_set.get("status", {})
     if completed := resources.condition(job_set, "Completed"):
-        records.record(
-            api, run, Phase.SUCCEEDED, at=completed.get("lastTransitionTime"), restarts=counts.get("restarts", 0)
-        )
+        ended_at = completed.get("lastTransitionTime")
+        records.record(api, run, Phase.SUCCEEDED, at=ended_at, restarts=counts.get("restarts", 0))
     elif failed := resources.condition(job_set, "Failed"):
         known = failure_logs.first_failure(api, its_pods) or run["status"].get("failure")
         is_fresh = bool(known) and known["attempt"] == counts.get("restarts", 0)

@@ -37,12 +37,8 @@ def reconcile(api: Api) -> bool:
             api.patch(pool, {"status": status}, "status")
 
     wanted = {resources.key_of(obj): obj for name, quota in quotas.items() for obj in _queues(now.pools[name], quota)}
-    live = {
-        resources.key_of(obj): obj
-        for kind in ("ResourceFlavor", "ClusterQueue")
-        for obj in api.list(kind)
-        if resources.POOL in resources.labels_of(obj)
-    }
+    of_kueue = [*api.list("ResourceFlavor"), *api.list("ClusterQueue")]
+    live = {resources.key_of(obj): obj for obj in of_kueue if resources.POOL in resources.labels_of(obj)}
     for key, obj in wanted.items():
         if key not in live or not _has(live[key], obj):
             api.apply(obj, "mlyard")

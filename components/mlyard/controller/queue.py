@@ -63,9 +63,8 @@ def admits(api: Api, wanted: Object, workload: Object | None, metadata: Object) 
 
 def _pod_sets(wanted: Object) -> list[Object]:
     """Return a Workload's pod sets. A gang is given whole, unless it has more roles than a Workload takes."""
-    sets = [
-        (each["role"], each.get("queued", each["pods"]), each["spec"]["containers"]) for each in wanted.get("gang", ())
-    ]
+    gang = wanted.get("gang", ())
+    sets = [(each["role"], each.get("queued", each["pods"]), each["spec"]["containers"]) for each in gang]
     if not 0 < len(sets) <= _MOST_POD_SETS:
         sets = [(f"gpus-{n}", each["pods"], [_asking_for(each)]) for n, each in enumerate(wanted["queue"]["asks"])]
     return [

@@ -16,13 +16,8 @@ def stamp(moment: datetime.datetime | None = None) -> str:
 def owned_by(parent: Object) -> Object:
     """Return the metadata of an object that has its parent's name, and goes with it."""
     own = parent["metadata"]
-    owner = {
-        "apiVersion": resources.API_VERSION,
-        "kind": parent["kind"],
-        "controller": True,
-        "name": own["name"],
-        "uid": own["uid"],
-    }
+    identity = {"name": own["name"], "uid": own["uid"]}
+    owner = {"apiVersion": resources.API_VERSION, "kind": parent["kind"], "controller": True, **identity}
     return {"name": own["name"], "namespace": own["namespace"], "labels": own["labels"], "ownerReferences": [owner]}
 
 

@@ -26,12 +26,10 @@ def serve(api: Api, address: str = f"0.0.0.0:{resources.RESULT_PORT}") -> tuple[
         api.patch(trial, {"status": {"reported": {each.key: each.value for each in request.results}}}, "status")
         return b""
 
-    handler = grpc.method_handlers_generic_handler(
-        "api.storage.DB", {"SaveResult": grpc.unary_unary_rpc_method_handler(save)}
-    )
-    server = grpc.server(
-        futures.ThreadPoolExecutor(2), [handler], options=[("grpc.max_receive_message_length", _MOST_BYTES)]
-    )
+    method: grpc.RpcMethodHandler[bytes, bytes] = grpc.unary_unary_rpc_method_handler(save)
+    handler = grpc.method_handlers_generic_handler("api.storage.DB", {"SaveResult": method})
+    options = [("grpc.max_receive_message_length", _MOST_BYTES)]
+    server = grpc.server(futures.ThreadPoolExecutor(2), [handler], options=options)
     port = server.add_insecure_port(address)
     server.start()
     return server, port

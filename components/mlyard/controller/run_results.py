@@ -69,11 +69,8 @@ def parse(text: str, capacity: int) -> Result:
             return Result({}, f"it is over {capacity} bytes; write fewer numbers, and put the rest in MLYARD_RUN_DIR")
         quote = f"`{text.strip()}`" if len(text) <= _LONGEST_QUOTE else "it"
         return Result({}, f"{quote} is not a JSON object; {_EXAMPLE}")
-    metrics = {
-        name: number
-        for name, value in written.items()
-        if name and name.isprintable() and (number := _finite(value)) is not None
-    }
+    numbers = {name: _finite(value) for name, value in written.items() if name and name.isprintable()}
+    metrics = {name: number for name, number in numbers.items() if number is not None}
     left_out = [json.dumps(name) for name in written if name not in metrics]
     if not left_out:
         return Result(metrics)
@@ -117,12 +114,8 @@ def _may_replace(known: Object | None, pod: Object, tasks: list[Object]) -> bool
 def _stored(result: Result, pod: Object) -> Object:
     # A list keeps the program's order, and a patch replaces it whole.
     metrics = [{"name": name, "value": value} for name, value in result.metrics.items()]
-    return {
-        "task": pods.short_name(pod),
-        "attempt": failure_logs.attempt(pod),
-        "metrics": metrics,
-        "problem": result.problem,
-    }
+    source = {"task": pods.short_name(pod), "attempt": failure_logs.attempt(pod)}
+    return source | {"metrics": metrics, "problem": result.problem}
 
 
 def _record_node(api: Api, run: Object, tasks: list[Object]) -> None:

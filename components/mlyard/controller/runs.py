@@ -51,11 +51,8 @@ class _Pass:
         # To its Run, an active Experiment is what a JobSet is to a job's.
         self._job_sets |= {each["metadata"]["name"]: each for each in found["Experiment"] if each["spec"]["active"]}
         with_trials = {_run_id(each) for kind in kinds for each in found[kind] if _is_of_a_trial(each)}
-        self._experiments = [
-            each["metadata"]["name"]
-            for each in found["Experiment"]
-            if _run_id(each) in with_trials or experiments.is_unsettled(each)
-        ]
+        busy = (each for each in found["Experiment"] if _run_id(each) in with_trials or experiments.is_unsettled(each))
+        self._experiments = [each["metadata"]["name"] for each in busy]
         self._current = self._wanted and resources.newest(self._runs.values(), self._wanted["spec"]["runId"])
 
     def make(self) -> float:

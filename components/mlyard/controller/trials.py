@@ -135,18 +135,12 @@ def _judge(
     api: Api, plan: Object, trial: Object, job_set: Object, its_pods: list[Object], neighbours: list[Object]
 ) -> float:
     status = trial.get("status", {})
-    own = {
-        _role(pod): pod
-        for pod in its_pods
-        if not (resources.is_leaving(pod) or resources.condition(pod, "DisruptionTarget"))
-    }
+    staying = (pod for pod in its_pods if not resources.is_leaving(pod))
+    own = {_role(pod): pod for pod in staying if not resources.condition(pod, "DisruptionTarget")}
     server, client = own.get("server"), own.get("client")
     notes = status.get("notes")
-    if (
-        server
-        and client
-        and any(pod is not server and _node(pod) == _node(server) and not pods.has_ended(pod) for pod in neighbours)
-    ):
+    others = (pod for pod in neighbours if pod is not server and not pods.has_ended(pod))
+    if server and client and any(_node(pod) == _node(server) for pod in others):
         notes = [_SHARED_NODE]
     troubles = {role: each for role, pod in own.items() if (each := _trouble(api, pod))}
     stuck = status.get("stuckSince", records.stamp()) if troubles else None

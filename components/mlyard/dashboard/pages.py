@@ -109,9 +109,8 @@ class Pages:
         header, cells = tables.rows(found)
         column = header.index(query["sort"]) if query.get("sort") in header else 0
         is_descending, hidden = query.get("order") == "descending", self._secrets()
-        pairs = sorted(
-            zip(cells, found["trials"], strict=True), key=lambda pair: _rank(pair[0][column]), reverse=is_descending
-        )
+        pairs = list(zip(cells, found["trials"], strict=True))
+        pairs.sort(key=lambda pair: _rank(pair[0][column]), reverse=is_descending)
         return {
             "results": found,
             "verdict": tables.verdict(found),
@@ -135,10 +134,8 @@ class Pages:
             if stamp != self._listed[0]:
                 repository = Repository(self.stack.root)
                 errors = [each for each in repository.contents.problems if each.severity == "error"]
-                self._listed = (
-                    stamp,
-                    {"apps": {each.name: each for each in catalog.listings(repository)}, "errors": errors},
-                )
+                apps = {each.name: each for each in catalog.listings(repository)}
+                self._listed = stamp, {"apps": apps, "errors": errors}
             return self._listed[1]
 
     def listing(self, query: Mapping[str, str]) -> Context:
@@ -161,11 +158,8 @@ class Pages:
                 for secret in self.api.list("Secret", self.stack.namespace)
                 for each in secret.get("data", {}).values()
             )
-            found = {
-                line.strip()
-                for each in encoded
-                for line in base64.b64decode(each).decode(errors="replace").splitlines()
-            }
+            texts = (base64.b64decode(each).decode(errors="replace") for each in encoded)
+            found = {line.strip() for text in texts for line in text.splitlines()}
         return sorted((each for each in found if len(each) >= _SHORTEST_SECRET), key=len, reverse=True)
 
 

@@ -63,11 +63,8 @@ def _templates() -> jinja2.Environment:
     )
     # A README's HTML stays text, and its images become links.
     markdown = markdown_it.MarkdownIt("js-default").disable("image")
-    made.filters |= {
-        "markdown": lambda text: markupsafe.Markup(markdown.render(text)),
-        "commit": git.described,
-        "duration": pages.duration,
-    }
+    made.filters["markdown"] = lambda text: markupsafe.Markup(markdown.render(text))
+    made.filters |= {"commit": git.described, "duration": pages.duration}
     return made
 
 
@@ -142,12 +139,8 @@ class Dashboard:
 
     def _html(self, request: web.Request, template: str, context: Context, status: int = HTTPStatus.OK) -> web.Response:
         stack = self._pages.stack
-        common = {
-            "stack": stack,
-            "path": request.path,
-            "on_stack": "" if stack.name == "local" else f" --stack {stack.name}",
-        }
+        on_stack = "" if stack.name == "local" else f" --stack {stack.name}"
+        common = {"stack": stack, "path": request.path, "on_stack": on_stack}
         text = self._templates.get_template(f"{template}.html").render(common | context)
-        return web.Response(
-            body=text.encode(errors="replace"), status=status, content_type="text/html", charset="utf-8"
-        )
+        body = text.encode(errors="replace")
+        return web.Response(body=body, status=status, content_type="text/html", charset="utf-8")

@@ -31,9 +31,8 @@ def convert(role: Node, container_name: str, origins: dict[Path, Path], field: P
     # A volume that other containers may mount stays in the patch, under its own name.
     fields["volumes"] = {} if others or "initContainers" in pod.rest else _claims(pod, main)
     for key in ("command", "args"):
-        fields[key] = [
-            each.replace("$$", "$") if isinstance(each, str) else each for each in main.take(key, list) or ()
-        ]
+        written = main.take(key, list) or ()
+        fields[key] = [each.replace("$$", "$") if isinstance(each, str) else each for each in written]
     selector = pod.child("nodeSelector").rest
     fields |= {"pool": selector.pop(resources.POOL)} if resources.POOL in selector else {}
     ports = main.children("ports")

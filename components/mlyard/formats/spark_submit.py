@@ -101,9 +101,8 @@ def convert(text: str) -> tuple[list[Submit], list[Remark]]:
         for words in script.commands():
             start = next((index for index, word in enumerate(words) if _COMMAND.fullmatch(word.text)), None)
             if words[0].text in ("source", "."):
-                remarks.append(
-                    Remark(words[0].line, "", "the file that this reads is not followed; paste its lines in")
-                )
+                advice = "the file that this reads is not followed; paste its lines in"
+                remarks.append(Remark(words[0].line, "", advice))
             elif start is not None and words[0].text not in _ONLY_MENTION_IT:
                 submits += _Call(words[start:], remarks).converted(submits)
     except shell.ShellError as error:
@@ -112,9 +111,8 @@ def convert(text: str) -> tuple[list[Submit], list[Remark]]:
         remarks.append(Remark(1, "", "calls no spark-submit; import the script that does", "error"))
     remarks += [Remark(line, name, "is set under a condition, which is read as true") for line, name in script.guesses]
     exported = script.unused_exports.items()
-    return submits, remarks + [
-        Remark(line, name, "is left out: if the job reads it, add it to `env`") for name, line in exported
-    ]
+    advice = "is left out: if the job reads it, add it to `env`"
+    return submits, remarks + [Remark(line, name, advice) for name, line in exported]
 
 
 class _Call:
@@ -221,9 +219,8 @@ class _Call:
             elif word.unknown:
                 del self._conf[key]
                 reason = next(self._reasons(key), "write the value in")
-                self._remark(
-                    word, key, f"is left out, as only running it would tell what {word.unknown[0]} is: {reason}"
-                )
+                cause = f"only running it would tell what {word.unknown[0]} is"
+                self._remark(word, key, f"is left out, as {cause}: {reason}")
 
     def _claims(self) -> None:
         for found in filter(None, map(_CLAIM.fullmatch, list(self._conf))):
@@ -244,10 +241,8 @@ class _Call:
             self._put(("retries",), word.text, word)
             with contextlib.suppress(ValueError):
                 self._made.data["retries"] = int(word.text) - 1
-        enabled, fewest, most = (
-            self._conf.pop(f"spark.dynamicAllocation.{key}", None)
-            for key in ("enabled", "minExecutors", "maxExecutors")
-        )
+        keys = (f"spark.dynamicAllocation.{key}" for key in ("enabled", "minExecutors", "maxExecutors"))
+        enabled, fewest, most = (self._conf.pop(key, None) for key in keys)
         if enabled and enabled.text.lower() == "true":
             if initial := executors.get("replicas"):
                 self._put(("conf", "spark.dynamicAllocation.initialExecutors"), initial, enabled)

@@ -32,9 +32,8 @@ def convert(document: dict[str, Any]) -> Converted:
     roles, restarting = {}, False
     for field, node in _roles(body).items():
         restarting |= _restarts(node)
-        roles[field] = {"replicas": node.take("replicas") or 1} | pod_templates.convert(
-            node, "tensorflow", origins, (field,)
-        )
+        replicas = node.take("replicas") or 1
+        roles[field] = {"replicas": replicas} | pod_templates.convert(node, "tensorflow", origins, (field,))
         node.report_rest(_LEFT_OUT)
     first = next(iter(roles), "")
     origins |= {path[1:]: origin for path, origin in origins.items() if path[0] == first and path[1:]}

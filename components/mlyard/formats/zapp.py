@@ -44,14 +44,10 @@ _SOURCES |= dict.fromkeys(("cpu", "memory", "maxCpu", "maxMemory", "sharedMemory
 
 
 def is_a_zapp(data: Any) -> bool:
-    return (
-        isinstance(data, dict)
-        and not data.keys() & {"kind", "apiVersion"}
-        and bool(
-            data.keys() & {"will_end", "processes", "requires_binary", "size", "priority"}
-            or isinstance(data.get("services"), list)
-        )
-    )
+    if not isinstance(data, dict) or data.keys() & {"kind", "apiVersion"}:
+        return False
+    has_zoes_keys = bool(data.keys() & {"will_end", "processes", "requires_binary", "size", "priority"})
+    return has_zoes_keys or isinstance(data.get("services"), list)
 
 
 def convert(document: dict[str, Any], name: str | None = None, *, is_batch: bool = False) -> Converted:
@@ -206,9 +202,8 @@ class _Converter:
                 self._note(path, "has no {ip_port}, so it leads nowhere; write one such as http://{ip_port}/")
             ports[name], endpoints[name] = port.port_number, dict[str, object](title=port.name, url=url)
             endpoints[name] |= {"protocol": "udp"} if port.protocol == "udp" else {}
-            endpoints[name] |= (
-                {"default": True} if is_first_monitor and [port.port_number] == service.main_ports[:1] else {}
-            )
+            if is_first_monitor and [port.port_number] == service.main_ports[:1]:
+                endpoints[name]["default"] = True
         return {"ports": ports, "endpoints": endpoints}
 
 

@@ -45,9 +45,8 @@ def option(name: str, default: T, description: str = "") -> T:
     try:
         value: T = pydantic.TypeAdapter(kind).validate_python(collected.given[name])
     except pydantic.ValidationError as invalid:
-        collected.refused[name] = (
-            f"{invalid.errors()[0]['msg'].replace('Input should', 'must')}; its default is {default}"
-        )
+        fault = invalid.errors()[0]["msg"].replace("Input should", "must")
+        collected.refused[name] = f"{fault}; its default is {default}"
         return default
     return value
 

@@ -71,14 +71,8 @@ def _faults(error: BaseException, file: str) -> list[tuple[int, list[str | int],
     lines += [error.lineno] if isinstance(error, SyntaxError) and error.filename == file else []
     line = (lines and lines[-1]) or 1
     if type(error).__name__ == "ValidationError" and hasattr(error, "errors"):
-        return [
-            (
-                line,
-                [step for step in each["loc"] if str(step)[0] not in "<["],
-                each["msg"].removeprefix("Value error, "),
-            )
-            for each in error.errors()
-        ]
+        found = [(each["loc"], each["msg"].removeprefix("Value error, ")) for each in error.errors()]
+        return [(line, [step for step in field if str(step)[0] not in "<["], message) for field, message in found]
     return [(line, [], f"{type(error).__name__}: {error}"[:1000])]
 
 

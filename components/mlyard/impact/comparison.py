@@ -17,6 +17,7 @@ from mlyard.repo.repository import Repository
 from mlyard.resolved import Stack
 from mlyard.text import as_yaml, shown
 
+_Idle = tuple[Collection[str], Collection[str]]
 _Objects = dict[Key, Object]
 _DOCUMENT = re.compile(
     r"(?P<folder>docs?)/.*|.*(?P<ending>\.(?:md|rst|adoc))|(?:.*/)?(?P<name>(?:README|LICEN[CS]E|CHANGELOG)(?:\.txt)?)",
@@ -29,9 +30,7 @@ _MOVES = {
 }
 
 
-def compare(
-    stack: Stack, before: StackSummary, after: StackSummary, idle: tuple[Collection[str], Collection[str]] = ((), ())
-) -> StackReport:
+def compare(stack: Stack, before: StackSummary, after: StackSummary, idle: _Idle = ((), ())) -> StackReport:
     """Report one stack's changes. `idle` names the jobs, before and after, whose runs have ended and hold no GPU."""
     old, new = _by_spec(before.objects), _by_spec(after.objects)
     changes = [
@@ -141,9 +140,8 @@ def _lines(obj: Object | None) -> list[str]:
     if obj is None:
         return []
     if obj["kind"] == "Submission":
-        files = {
-            key: hashlib.sha256(each.encode()).hexdigest()[:16] for key, each in obj["spec"].get("files", {}).items()
-        }
+        encoded = obj["spec"].get("files", {})
+        files = {key: hashlib.sha256(each.encode()).hexdigest()[:16] for key, each in encoded.items()}
         obj = obj | {"spec": obj["spec"] | {"files": files}}
     return as_yaml([obj], sort_keys=True).splitlines(keepends=True)
 
@@ -154,9 +152,7 @@ def _images(side: StackSummary) -> tuple[set[str], set[str]]:
     return builds, {image for summary in everything for image in summary["copies"]}
 
 
-def _pools(
-    stack: Stack, before: StackSummary, after: StackSummary, idle: tuple[Collection[str], Collection[str]]
-) -> Iterator[Pool]:
+def _pools(stack: Stack, before: StackSummary, after: StackSummary, idle: _Idle) -> Iterator[Pool]:
     for name in sorted({name for side in (before, after) for name, each in side.specs.items() if each["offers"]}):
         yield Pool(
             name=name,
@@ -172,6 +168,5 @@ def _demand(pool: str, specs: Mapping[str, Summary], idle: Collection[str]) -> D
         return Demand()
     asked = sum(summary["asks"].get(pool, 0) for name, summary in specs.items() if name not in idle)
     price = specs[pool]["price"]
-    return Demand(
-        asked=asked, capacity=specs[pool]["offers"], cost_per_hour=None if price is None else round(asked * price, 4)
-    )
+    cost = None if price is None else round(asked * price, 4)
+    return Demand(asked=asked, capacity=specs[pool]["offers"], cost_per_hour=cost)

@@ -48,8 +48,7 @@ def _of_claim(old: Object, new: Object | None) -> Outcome:
         return Outcome(Effect.DELETES_DATA, f"{size} of data at risk: a volume cannot shrink, so up refuses")
     else:
         is_opened = resources.is_protected(old) and not resources.is_protected(new)
-        return Outcome(
-            Effect.UPDATES, "it is no longer protected, so a later change may delete it" if is_opened else ""
-        )
+        note = "it is no longer protected, so a later change may delete it"
+        return Outcome(Effect.UPDATES, note if is_opened else "")
     guard = "it is protected, so up refuses" if resources.is_protected(old) else "it is not protected"
     return Outcome(Effect.DELETES_DATA, f"{loss}; {guard}")

@@ -28,9 +28,8 @@ def diff(repository: Repository, ref: str | None, names: list[str]) -> Report:
     reports = [_against(repository, commit, stack) for stack in stacks]
     if commit and not names and (base := _at(repository, commit)):
         left = "its file is removed, which stops and deletes nothing; run mlyard destroy before you merge"
-        reports += [
-            StackReport(name=name, notes=[left]) for name in base.stack_names if name not in repository.stack_names
-        ]
+        removed = [name for name in base.stack_names if name not in repository.stack_names]
+        reports += [StackReport(name=name, notes=[left]) for name in removed]
     reports.sort(key=lambda each: (each.changes[0].effect.rank if each.changes else float("inf"), each.name))
     return Report(base=described, stacks=reports, notes=notes)
 

@@ -121,10 +121,8 @@ def of_spec(stack: ResolvedStack, name: str) -> Summary:
         copies=copies,
     )
     if resolved.code:
-        summary["code"] = {
-            ".".join(path): CodeSummary(digest=bundle.digest, files=bundle.hashes)
-            for path, bundle in resolved.code.items()
-        }
+        bundles = {".".join(path): bundle for path, bundle in resolved.code.items()}
+        summary["code"] = {part: CodeSummary(digest=it.digest, files=it.hashes) for part, it in bundles.items()}
     return summary
 
 

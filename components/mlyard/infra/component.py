@@ -24,6 +24,8 @@ from mlyard.resolved import ResolvedStack
 from mlyard.tools import process
 
 Ready = pulumi.Output[pulumi.Resource]
+Options = pulumi.ResourceOptions | None
+_Needs = list[pulumi.Input[pulumi.Resource]]
 SecretData = Mapping[str, Mapping[str, str]]
 
 # A claim may bind only once a pod uses it, and an Ingress may never get an address. The Waiter covers the others.
@@ -57,7 +59,7 @@ class Component(pulumi.ComponentResource):
         """Register objects, each after those that it may need: namespaces first, workloads last."""
         objects = list(objects)
         for stage in range(3):
-            needs: list[pulumi.Input[pulumi.Resource]] = [*after, *self._children]
+            needs: _Needs = [*after, *self._children]
             for obj in objects:
                 if stage == (0 if obj["kind"] == "Namespace" else 2 if obj["kind"] in rollouts.KINDS else 1):
                     self._children.append(self._register(target, obj, needs, secrets or {}))
@@ -84,9 +86,7 @@ class Component(pulumi.ComponentResource):
         objects = pulumi.Output.all(*(child.urn for child in self._children))
         return {state.SUMMARY: objects.apply(lambda _: json.dumps({name: summary}, separators=(",", ":")))}
 
-    def _register(
-        self, target: Target, obj: Object, needs: list[pulumi.Input[pulumi.Resource]], secrets: SecretData
-    ) -> pulumi.Resource:
+    def _register(self, target: Target, obj: Object, needs: _Needs, secrets: SecretData) -> pulumi.Resource:
         kind, metadata = obj["kind"], obj["metadata"]
         name = "/".join(filter(None, [metadata.get("namespace"), metadata["name"]]))
         # With the provider's random field managers, an object that an interrupted `up` left could not be edited.

@@ -30,9 +30,8 @@ class _Host(language_pb2_grpc.LanguageRuntimeServicer):
         return language_pb2.GetRequiredPackagesResponse()
 
     def Run(self, request: Any, context: Any) -> Any:  # noqa: N802
-        options = [
-            f"--{name}={getattr(request, name)}" for name in ("organization", "project", "stack", "pwd", "parallel")
-        ]
+        passed_on = ("organization", "project", "stack", "pwd", "parallel")
+        options = [f"--{name}={getattr(request, name)}" for name in passed_on]
         options += [
             f"--engine={self._engine}",
             f"--monitor={request.monitor_address}",
@@ -40,10 +39,8 @@ class _Host(language_pb2_grpc.LanguageRuntimeServicer):
             f"--dry_run={json.dumps(request.dryRun)}",
         ]
         config = {"PULUMI_CONFIG": dict(request.config), "PULUMI_CONFIG_SECRET_KEYS": list(request.configSecretKeys)}
-        program = subprocess.Popen(
-            [sys.executable, "-u", self._runner, *options, request.info.entry_point],
-            env=os.environ | {name: json.dumps(value) for name, value in config.items()},
-        )
+        env = os.environ | {name: json.dumps(value) for name, value in config.items()}
+        program = subprocess.Popen([sys.executable, "-u", self._runner, *options, request.info.entry_point], env=env)
         # The call also ends when the engine is killed, which would otherwise leave the program running.
         context.add_callback(program.kill)
         code = program.wait()

@@ -8,7 +8,7 @@ from pulumi_kubernetes.helm import v3 as helm
 
 from mlyard.api import resources
 from mlyard.cluster.workloads import rollouts
-from mlyard.infra.component import Component, Ready, Target
+from mlyard.infra.component import Component, Options, Ready, Target
 from mlyard.render import addons, platform
 
 
@@ -17,9 +17,7 @@ class Platform(Component):
 
     namespace: str = resources.SYSTEM_NAMESPACE
 
-    def __init__(
-        self, target: Target, after: Ready, image: Sequence[Ready], opts: pulumi.ResourceOptions | None = None
-    ) -> None:
+    def __init__(self, target: Target, after: Ready, image: Sequence[Ready], opts: Options = None) -> None:
         super().__init__("Platform", "platform", opts)
         options = pulumi.ResourceOptions(parent=self, provider=target.provider, depends_on=[after])
         releases = addons.releases(target.stack)

@@ -7,12 +7,11 @@ import secrets
 from collections.abc import Mapping
 
 import bcrypt
-import pulumi
 
 from mlyard.cluster import registries
 from mlyard.cluster.registries import Login
 from mlyard.cluster.workloads import rollouts
-from mlyard.infra.component import Component, Ready, Target
+from mlyard.infra.component import Component, Options, Ready, Target
 from mlyard.pods import images
 from mlyard.render import registry
 
@@ -29,9 +28,7 @@ class Registry(Component):
     login: Login | None
     """None where nodes and builders have ambient credentials."""
 
-    def __init__(
-        self, target: Target, held: Mapping[str, str], after: Ready, opts: pulumi.ResourceOptions | None = None
-    ) -> None:
+    def __init__(self, target: Target, held: Mapping[str, str], after: Ready, opts: Options = None) -> None:
         super().__init__("Registry", "registry", opts)
         self._stack, settings = target.stack, target.stack.settings.registry
         self.address, self.login = settings.address, None

@@ -61,11 +61,8 @@ class Model(pydantic.BaseModel):
             return data
         known = _keys(cls)
         from_python = info.context is None
-        return {
-            key: value if from_python or key in known else UnknownKey(known)
-            for key, value in data.items()
-            if value is not None or key not in known
-        }
+        given = {key: value for key, value in data.items() if value is not None or key not in known}
+        return {key: value if from_python or key in known else UnknownKey(known) for key, value in given.items()}
 
 
 @functools.cache

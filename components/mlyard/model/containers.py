@@ -14,7 +14,7 @@ SecretName = Annotated[str, refers_to("secret")]
 VolumeName = Annotated[str, refers_to("Volume")]
 
 # Union members are chosen by shape, so that an error speaks of the member that the author meant.
-TEXT_TAG, MAPPING_TAG, EXPANDED_TAG, ENVIRONMENT_TAG = "<text>", "<mapping>", "<expanded>", "<environment>"
+TAGS = TEXT_TAG, MAPPING_TAG, EXPANDED_TAG, ENVIRONMENT_TAG = "<text>", "<mapping>", "<expanded>", "<environment>"
 BY_SHAPE = pydantic.Discriminator(lambda value: MAPPING_TAG if isinstance(value, dict | Model) else TEXT_TAG)
 
 
@@ -150,27 +150,17 @@ def _pod_patch(patch: dict[str, Any]) -> Any:
     return _as_kubectl_reads(patch)
 
 
-_TEXT, _MAPPING = pydantic.Tag(TEXT_TAG), pydantic.Tag(MAPPING_TAG)
+AS_TEXT, AS_MAPPING, _AS_EXPANDED, _AS_ENVIRONMENT = map(pydantic.Tag, TAGS)
 Image = Annotated[
-    Annotated[values.ImageReference, _TEXT]
-    | Annotated[Build, _MAPPING]
-    | Annotated[Environment, pydantic.Tag(ENVIRONMENT_TAG)],
+    Annotated[values.ImageReference, AS_TEXT] | Annotated[Build, AS_MAPPING] | Annotated[Environment, _AS_ENVIRONMENT],
     pydantic.Discriminator(_shape_of_image),
     pydantic.AfterValidator(_base_if_nothing_is_added),
 ]
-Env = dict[
-    Annotated[values.VariableName, pydantic.AfterValidator(_not_set_by_mlyard)],
-    Annotated[
-        Annotated[values.Text, _TEXT]
-        | Annotated[SecretRef, _MAPPING]
-        | Annotated[Expanded, pydantic.Tag(EXPANDED_TAG)],
-        pydantic.Discriminator(_shape_of_variable),
-    ],
-]
-Mounts = dict[
-    values.MountPath,
-    Annotated[Annotated[VolumeName, _TEXT] | Annotated[Mount, pydantic.AfterValidator(_shortest), _MAPPING], BY_SHAPE],
-]
+_Value = Annotated[values.Text, AS_TEXT] | Annotated[SecretRef, AS_MAPPING] | Annotated[Expanded, _AS_EXPANDED]
+_VariableName = Annotated[values.VariableName, pydantic.AfterValidator(_not_set_by_mlyard)]
+Env = dict[_VariableName, Annotated[_Value, pydantic.Discriminator(_shape_of_variable)]]
+_Mount = Annotated[VolumeName, AS_TEXT] | Annotated[Mount, pydantic.AfterValidator(_shortest), AS_MAPPING]
+Mounts = dict[values.MountPath, Annotated[_Mount, BY_SHAPE]]
 PodPatch = Annotated[dict[str, Any], pydantic.AfterValidator(_pod_patch)]
 
 

@@ -30,10 +30,8 @@ class Gpu(Model):
     def _known_or_described(cls, model: str, info: pydantic.ValidationInfo) -> str:
         if not gpus.card_called(model) and None in (info.data.get(key, "") for key in ("memory", "compute_capability")):
             [nearest] = difflib.get_close_matches(model.upper()[:50], gpus.CARDS, 1, 0)
-            raise ValueError(
-                f"{model!r} is not a GPU that mlyard knows; did you mean {nearest!r}? "
-                "If not, describe it with `memory` and `computeCapability`"
-            )
+            fix = f"did you mean {nearest!r}? If not, describe it with `memory` and `computeCapability`"
+            raise ValueError(f"{model!r} is not a GPU that mlyard knows; {fix}")
         return model
 
     @property

@@ -58,10 +58,8 @@ def _cron(line: str) -> str:
             raise cronsim.CronSimError(f"It has {len(fields)} fields")
         next(cronsim.CronSim(" ".join(fields), datetime.datetime(2000, 1, 1)))
     except (cronsim.CronSimError, StopIteration, ValueError) as error:
-        raise ValueError(
-            f"{line!r} is not a cron line: {str(error).lower() or 'it never comes due'}; "
-            'write minute, hour, day, month and weekday, such as "0 3 * * *"'
-        ) from None
+        fix = 'write minute, hour, day, month and weekday, such as "0 3 * * *"'
+        raise ValueError(f"{line!r} is not a cron line: {str(error).lower() or 'it never comes due'}; {fix}") from None
     return " ".join(fields)
 
 
@@ -276,6 +274,5 @@ class Group(Run, _Commanded):
 
 def _home(volumes: Mounts, run_volume: str | None) -> str | None:
     mounts = spelled_out(volumes)
-    return next(
-        (path for path, each in mounts.items() if not each.read_only and run_volume in (None, each.volume)), None
-    )
+    writable = (path for path, each in mounts.items() if not each.read_only and run_volume in (None, each.volume))
+    return next(writable, None)

@@ -111,3 +111,6 @@ class Service(Container, Resources):
         if ready and ports and ready.port not in (None, *ports):
             raise ValueError(f"there is no port named {ready.port!r}; choose from {', '.join(ports)}")
         return ready
+
+    def is_udp(self, port: str) -> bool:
+        return port in self.endpoints and self.endpoints[port].protocol == "udp"

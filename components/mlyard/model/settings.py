@@ -14,6 +14,8 @@ LOCAL_STACK = "local"
 SANDBOX_CONTEXT = "mlyard-sandbox"
 SANDBOX_SHARED_CLASS = "shared"
 
+_OwnName = Annotated[values.Name, values.NOT_RESERVED]
+_WithDigest = Annotated[values.ImageReference, values.matching(r".*@.*", "a reference with a digest")]
 RegistryPath = Annotated[
     str,
     values.matching(r"[A-Za-z0-9.-]+(:\d+)?(/[a-z0-9._-]+)*", "a registry host and path, such as example.com/team"),
@@ -142,9 +144,7 @@ class Pin(Model):
     """The tag or commit that the spec, its program files and its build contexts are taken from."""
     promoted_from: values.Name | None = None
     """Written by `promote`: the stack whose registry has the built images."""
-    images: dict[str, Annotated[values.ImageReference, values.matching(r".*@.*", "a reference with a digest")]] = (
-        pydantic.Field(default={})
-    )
+    images: dict[str, _WithDigest] = pydantic.Field(default={})
     """Written by `promote`: the exact image of each service, or of each role of a job."""
 
 
@@ -200,11 +200,9 @@ class StackSettings(Model):
     """Folders of the nodes that specs may mount, with all that is in them."""
     pins: dict[str, Annotated[Pin, values.short_for("ref", Pin | str)]] = pydantic.Field(default={})
     """Spec names, each with the Git tag or commit that this stack takes it from."""
-    secrets: dict[
-        Annotated[values.Name, values.NOT_RESERVED], Annotated[Secret, pydantic.BeforeValidator(_encrypted)]
-    ] = pydantic.Field(default={})
+    secrets: dict[_OwnName, Annotated[Secret, pydantic.BeforeValidator(_encrypted)]] = pydantic.Field(default={})
     """Secrets that specs may use."""
-    service_accounts: dict[Annotated[values.Name, values.NOT_RESERVED], ServiceAccount] = pydantic.Field(default={})
+    service_accounts: dict[_OwnName, ServiceAccount] = pydantic.Field(default={})
     """Identities that specs may use."""
     prices: Prices = pydantic.Field(default_factory=Prices)
     """With these, `diff` says what a change costs for each hour."""
@@ -218,7 +216,6 @@ class StackSettings(Model):
     def _is_held_by_pulumi(cls, notify: Notify | None, info: pydantic.ValidationInfo) -> Notify | None:
         secret = info.data.get("secrets", {}).get(notify and notify.secret)
         if secret and secret.existing:
-            raise ValueError(
-                "the controller may read no existing Secret; set this one with `pulumi config set --secret`"
-            )
+            fix = "set this one with `pulumi config set --secret`"
+            raise ValueError(f"the controller may read no existing Secret; {fix}")
         return notify

@@ -67,9 +67,8 @@ def name_of_at_most(limit: int) -> pydantic.AfterValidator:
             hint = f"; did you mean {close!r}?" if _NAME.fullmatch(close) else ""
             raise ValueError(f"{name!r} must be lower-case letters, digits and inner '-', starting with a letter{hint}")
         if len(name) > limit:
-            raise ValueError(
-                f"is {len(name)} characters long; shorten it to {limit}, so that names derived from it fit"
-            )
+            fix = f"shorten it to {limit}, so that names derived from it fit"
+            raise ValueError(f"is {len(name)} characters long; {fix}")
         return name
 
     return pydantic.AfterValidator(check)

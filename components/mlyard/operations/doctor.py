@@ -80,9 +80,8 @@ def _storage(api: Api, objects: list[Object]) -> Finding:
         wanted = claim["spec"].get("storageClassName")
         if wanted not in classes and (wanted or not has_default):
             needed = f"the storage class {wanted}" if wanted else "a default storage class"
-            problems.append(
-                f"{claim['metadata']['name']} needs {needed}; the cluster has {', '.join(classes) or 'none'}"
-            )
+            available = ", ".join(classes) or "none"
+            problems.append(f"{claim['metadata']['name']} needs {needed}; the cluster has {available}")
     return _verdict("storage", problems, "every volume has a storage class")
 
 

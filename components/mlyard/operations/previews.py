@@ -106,9 +106,8 @@ def _of_runs(runs: dict[str, Object], wanted: str | None, effect: Effect, gpus: 
 
 
 def _of_crashes(change: Change) -> Iterator[str]:
-    unrecorded = [
-        live for live, _ in change.own() if applied(live) and resources.key_of(live) not in change.state.objects
-    ]
+    made = [live for live, _ in change.own() if applied(live)]
+    unrecorded = [live for live in made if resources.key_of(live) not in change.state.objects]
     if count := len(recovery.misrecorded(change)) + len(unrecorded):
         yield f"Pulumi's state is wrong about {counted(count, 'object')}, which up mends; more may change than is shown"
     for obj in recovery.leftovers(change):

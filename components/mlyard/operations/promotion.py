@@ -95,9 +95,8 @@ def _digest(api: Api, stack: ResolvedStack, resolved: ResolvedSpec, role: Role) 
         if container["name"] == resources.MAIN_CONTAINER and "@" in container.get("imageID", "")
     }
     if len(digests) > 1:
-        raise MlyardError(
-            f"The pods of {resolved.spec.name} run {len(digests)} images under one tag. Restart them first."
-        )
+        fault = f"The pods of {resolved.spec.name} run {len(digests)} images under one tag."
+        raise MlyardError(f"{fault} Restart them first.")
     if digests or role.path not in resolved.builds:
         return next(iter(digests), None)
     with registries.reached(stack, registries.live_login(api, stack)) as (address, login):

@@ -21,9 +21,6 @@ def size(claim: Object) -> str:
 
 
 def claim(owner: Owner, name: str, size: str, storage_class: str | None, *, protect: bool, shared: bool) -> Object:
-    body = compact(
-        accessModes=["ReadWriteMany" if shared else "ReadWriteOnce"],
-        storageClassName=storage_class,
-        resources={"requests": {"storage": size}},
-    )
+    modes = ["ReadWriteMany" if shared else "ReadWriteOnce"]
+    body = compact(accessModes=modes, storageClassName=storage_class, resources={"requests": {"storage": size}})
     return owner.make("v1", "PersistentVolumeClaim", name, annotations=protection(protect), spec=body)

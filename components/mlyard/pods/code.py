@@ -66,9 +66,8 @@ def added_to(stack: Stack, resolved: ResolvedSpec, role: Role, template: Object)
     main["volumeMounts"] = [*mounts, *_MOUNTS, *kept]
     pod["containers"], pod["initContainers"] = [main, *others], [*first, *pod.get("initContainers", [])]
     volumes = {each["name"]: each for each in pod.get("volumes", [])}
-    pod["volumes"] = list(
-        (volumes | {each["name"]: {"name": each["name"], "emptyDir": {}} for each in _MOUNTS}).values()
-    )
+    volumes |= {each["name"]: {"name": each["name"], "emptyDir": {}} for each in _MOUNTS}
+    pod["volumes"] = list(volumes.values())
     return template | {"spec": pod | compact(imagePullSecrets=images.pull_secrets(stack, image))}
 
 
@@ -102,22 +101,8 @@ def _seeding(bundle: Bundle, main: Object, outputs: dict[str, Object]) -> list[O
         return []
     mounts = [*_MOUNTS, *(outputs[folder] | {"mountPath": f"{_OUTPUTS}/{folder}"} for folder in seeded)]
     folders = [f"./{folder}".replace("$", "$$") for folder in seeded]
-    command = [
-        _BUSYBOX,
-        "find",
-        *folders,
-        "!",
-        "-type",
-        "d",
-        "-exec",
-        _BUSYBOX,
-        "sh",
-        "-c",
-        _SEED_FILES,
-        "sh",
-        "{}",
-        "+",
-    ]
+    for_each_file = ["-exec", _BUSYBOX, "sh", "-c", _SEED_FILES, "sh", "{}", "+"]
+    command = [_BUSYBOX, "find", *folders, "!", "-type", "d", *for_each_file]
     return [_init_container("outputs", main["image"], command, mounts, main) | {"workingDir": WORK}]
 
 

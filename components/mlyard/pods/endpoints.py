@@ -18,10 +18,8 @@ def objects(stack: ResolvedStack, resolved: ResolvedSpec, part: str, service: Se
         compact(name=port, port=number, targetPort=port, protocol=protocol(service, port))
         for port, number in service.ports.items()
     ]
-    described, ingresses = (
-        {port: each.model_dump(exclude_defaults=True) for port, each in service.endpoints.items()},
-        [],
-    )
+    described = {port: each.model_dump(exclude_defaults=True) for port, each in service.endpoints.items()}
+    ingresses = []
     for port, each in exposure.of_service(stack, resolved.spec.name, part).items():
         described.setdefault(port, {})["exposed"] = f"{'https' if each.tls_secret else 'http'}://{each.host}"
         body = ingress(each.host, each.tls_secret, each.ingress_class, name, port)
@@ -33,13 +31,10 @@ def objects(stack: ResolvedStack, resolved: ResolvedSpec, part: str, service: Se
 
 def protocol(service: Service, port: str) -> str | None:
     """Return None for TCP, which is the default."""
-    return "UDP" if port in service.endpoints and service.endpoints[port].protocol == "udp" else None
+    return "UDP" if service.is_udp(port) else None
 
 
 def ingress(host: str, tls_secret: str | None, ingress_class: str | None, service: str, port: str) -> Object:
     backend = {"path": "/", "pathType": "Prefix", "backend": {"service": {"name": service, "port": {"name": port}}}}
-    return compact(
-        ingressClassName=ingress_class,
-        tls=tls_secret and [{"hosts": [host], "secretName": tls_secret}],
-        rules=[{"host": host, "http": {"paths": [backend]}}],
-    )
+    tls = tls_secret and [{"hosts": [host], "secretName": tls_secret}]
+    return compact(ingressClassName=ingress_class, tls=tls, rules=[{"host": host, "http": {"paths": [backend]}}])

@@ -16,12 +16,7 @@ def port_meant(stack: ResolvedStack, key: str) -> tuple[str, str]:
     apps = {name: services for name, each in stack.specs.items() if (services := each.spec.reachable_services)}
     if name not in apps:
         raise ValueError(f"stack {stack.name} has no App named {name!r}; {suggestion(name, apps)}")
-    ports = [
-        (service, port)
-        for service, each in apps[name].items()
-        for port in each.ports
-        if port not in each.endpoints or each.endpoints[port].protocol == "tcp"
-    ]
+    ports = [(service, port) for service, each in apps[name].items() for port in each.ports if not each.is_udp(port)]
     if len(matching := [each for each in ports if list(each[: len(parts)]) == parts]) != 1:
         choices = ", ".join("/".join((name, *each)) for each in matching or ports)
         raise ValueError(f"must mean one TCP port; write one of {choices}" if choices else f"{name} has no TCP port")

@@ -48,9 +48,8 @@ def submission(
         **more,
     )
     body["files"] = shipped.encoded
-    return Owner(stack, resolved).make(
-        resources.API_VERSION, "Submission", job.name, annotations=annotations_of(resolved), spec=body
-    )
+    owner, annotations = Owner(stack, resolved), annotations_of(resolved)
+    return owner.make(resources.API_VERSION, "Submission", job.name, annotations=annotations, spec=body)
 
 
 def annotations_of(resolved: ResolvedSpec[Work]) -> dict[str, str]:
@@ -68,15 +67,11 @@ def common_fields(stack: ResolvedStack, resolved: ResolvedSpec[Work]) -> Object:
 def network_policy_and_tensorboard(stack: ResolvedStack, resolved: ResolvedSpec[Run]) -> list[Object]:
     job = resolved.spec
     # The ports of TensorFlow and of Spark take any code from anyone who reaches them.
-    own_pods = {
-        "matchLabels": {resources.NAME: job.name},
-        "matchExpressions": [{"key": resources.RUN_ID, "operator": "Exists"}],
-    }
+    has_a_run_id = {"key": resources.RUN_ID, "operator": "Exists"}
+    own_pods = {"matchLabels": {resources.NAME: job.name}, "matchExpressions": [has_a_run_id]}
     fence = {"podSelector": own_pods, "policyTypes": ["Ingress"], "ingress": [{"from": [{"podSelector": own_pods}]}]}
-    return [
-        Owner(stack, resolved).make("networking.k8s.io/v1", "NetworkPolicy", job.name, spec=fence),
-        *(_tensorboard(stack, resolved, job) if job.tensorboard else ()),
-    ]
+    policy = Owner(stack, resolved).make("networking.k8s.io/v1", "NetworkPolicy", job.name, spec=fence)
+    return [policy, *_tensorboard(stack, resolved, job)] if job.tensorboard else [policy]
 
 
 def job_set(retries: int, deciding: list[str], roles: Sequence[Object]) -> Object:

@@ -60,3 +60,9 @@ def secret_versions(stack: Stack, names: Iterable[str]) -> dict[str, str]:
 def protection(protect: bool) -> dict[str, str]:
     """Return the annotation by which guards, and Pulumi's `protect`, know an object that must not go."""
     return {resources.PROTECT: str(protect).lower()}
+
+
+def role_binding(kind: str, role: str, account: str, namespace: str) -> Object:
+    """Return the body of a RoleBinding or a ClusterRoleBinding that gives a role to a ServiceAccount."""
+    subject = {"kind": "ServiceAccount", "name": account, "namespace": namespace}
+    return {"roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": role}, "subjects": [subject]}

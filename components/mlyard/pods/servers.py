@@ -12,11 +12,8 @@ _SECONDS_WITHOUT_A_CRASH = 5
 
 def objects(stack: ResolvedStack, resolved: ResolvedSpec, part: str, role: Role[Service]) -> list[Object]:
     service, selector = role.container, {resources.NAME: resolved.spec.name, resources.SERVICE: part}
-    body = compact(
-        replicas=service.replicas,
-        strategy={"type": "RollingUpdate", "rollingUpdate": _rolling_update(stack, service)},
-        template=pod(stack, resolved, role, selector),
-    )
+    strategy = {"type": "RollingUpdate", "rollingUpdate": _rolling_update(stack, service)}
+    body = compact(replicas=service.replicas, strategy=strategy, template=pod(stack, resolved, role, selector))
     return [deployment(stack, resolved, role, part, selector, body), *endpoints.objects(stack, resolved, part, service)]
 
 

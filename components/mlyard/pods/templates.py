@@ -67,17 +67,15 @@ def of_role(stack: ResolvedStack, resolved: ResolvedSpec, role: Role, *additions
     final: Object = functools.reduce(patched, (_expanded(container, whole), container.pod_patch), whole)
     if role.path in resolved.code and "initContainers" not in final["spec"]:
         # An image with no shell needs a patch that drops `prepare`, and it still needs its code.
-        final["spec"]["initContainers"] = [
-            each for each in whole["spec"]["initContainers"] if each["name"] != "prepare"
-        ]
+        first = whole["spec"]["initContainers"]
+        final["spec"]["initContainers"] = [each for each in first if each["name"] != "prepare"]
     return final
 
 
 def _expanded(container: Container, template: Object) -> Object:
     """Add the `expand` variables last, since Kubernetes fills in only earlier ones. Known values go in here."""
-    known = {
-        each["name"]: each["value"] for each in template["spec"]["containers"][0].get("env", ()) if "value" in each
-    }
+    given = template["spec"]["containers"][0].get("env", ())
+    known = {each["name"]: each["value"] for each in given if "value" in each}
     env = [
         {
             "name": name,
@@ -164,9 +162,8 @@ def storage(stack: ResolvedStack, container: Container, *, shared_memory: bool) 
     for path, mount in container.mounts.items():
         source = _source(stack, mount)
         # A claim that is two volumes of one pod is never mounted.
-        name = next(
-            (name for name, each in volumes.items() if each == source), mount.volume or _hashed("claim", source)
-        )
+        same = (name for name, each in volumes.items() if each == source)
+        name = next(same, mount.volume or _hashed("claim", source))
         volumes[name] = source
         mounts.append(compact(name=name, mountPath=path, readOnly=mount.read_only or None, subPath=mount.sub_path))
     for path, secret in sorted(container.secret_files.items()):

@@ -14,19 +14,14 @@ def objects(stack: Stack) -> list[Object]:
         # Device plugins mount the kubelet's folder, which only this Pod Security level allows.
         level = {"pod-security.kubernetes.io/enforce": "privileged"}
         made.append(owner.make("v1", "Namespace", resources.SYSTEM_NAMESPACE, labels=level, cluster_wide=True))
-    made += [
-        owner.make("v1", "Secret", name, annotations=secret_versions(stack, [name]), type="Opaque")
-        for name, secret in settings.secrets.items()
-        if secret.secure
-    ]
+    for name, secret in settings.secrets.items():
+        if secret.secure:
+            made.append(owner.make("v1", "Secret", name, annotations=secret_versions(stack, [name]), type="Opaque"))
     if notify := settings.notify:
-        version = (
-            secret_versions(stack, [notify.secret]) if notify.secret else {resources.SECRETS: fingerprint(dict(notify))}
-        )
+        of_the_url = {resources.SECRETS: fingerprint(dict(notify))}
+        version = secret_versions(stack, [notify.secret]) if notify.secret else of_the_url
         made.append(owner.make("v1", "Secret", resources.NOTIFY_SECRET, annotations=version, type="Opaque"))
-    made += [
-        owner.make("v1", "ServiceAccount", name, annotations=account.annotations)
-        for name, account in settings.service_accounts.items()
-        if not account.existing
-    ]
+    for name, account in settings.service_accounts.items():
+        if not account.existing:
+            made.append(owner.make("v1", "ServiceAccount", name, annotations=account.annotations))
     return made

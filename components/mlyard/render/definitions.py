@@ -14,19 +14,10 @@ _RUN_IDS = {"type": "object", "additionalProperties": _RUN_ID}
 
 
 def objects(owner: Owner) -> list[Object]:
-    return [
-        make(owner)
-        for make in (
-            _submission_definition,
-            _run_definition,
-            _pool_definition,
-            _experiment_definition,
-            _trial_definition,
-        )
-    ]
+    return [make(owner) for make in (_submissions, _runs, _pools, _experiments, _trials)]
 
 
-def _submission_definition(owner: Owner) -> Object:
+def _submissions(owner: Owner) -> Object:
     # Files are base64, but `format: byte` would refuse an empty one.
     spec = _fields(runId=_RUN_ID)
     spec["properties"] |= {"template": _ANY_OBJECT, "experiment": _plan()}
@@ -37,7 +28,7 @@ def _submission_definition(owner: Owner) -> Object:
     return _definition(owner, "Submission", spec, status, {"Run ID": ".status.runId"}, protect=False)
 
 
-def _run_definition(owner: Owner) -> Object:
+def _runs(owner: Owner) -> Object:
     spec = _fields(submission=_TEXT, runId=_RUN_ID, declared=_RUN_ID, number=_NUMBER)
     spec["properties"] |= {"tick": _TIME, "after": _RUN_IDS, "cancelled": _FLAG, "retried": _NUMBER}
     metric = _fields(name=_TEXT, value={"type": "number"})
@@ -78,7 +69,7 @@ def _plan() -> Object:
     return plan
 
 
-def _experiment_definition(owner: Owner) -> Object:
+def _experiments(owner: Owner) -> Object:
     status = {
         **dict.fromkeys(("phase", "message", "objective"), _TEXT),
         "trials": _NUMBER,
@@ -92,7 +83,7 @@ def _experiment_definition(owner: Owner) -> Object:
     return made
 
 
-def _trial_definition(owner: Owner) -> Object:
+def _trials(owner: Owner) -> Object:
     purpose = _TEXT | {"enum": ["baseline", "search", "confirm"]}
     spec = _fields(number=_NUMBER, purpose=purpose, objective=_TEXT, parameters=_TEXTS)
     status = {
@@ -107,7 +98,7 @@ def _trial_definition(owner: Owner) -> Object:
     return _definition(owner, "Trial", spec, status, columns, protect=True)
 
 
-def _pool_definition(owner: Owner) -> Object:
+def _pools(owner: Owner) -> Object:
     status = {"observedGeneration": _NUMBER, "forJobs": _ANY_OBJECT}
     columns = {"Model": ".spec.gpu.model", "For jobs": ".status.forJobs"}
     return _definition(owner, "Pool", _ANY_OBJECT, status, columns, protect=False)
@@ -138,11 +129,6 @@ def _definition(
         "names": {"kind": kind, "plural": plural, "singular": kind.lower(), "categories": ["mlyard"]},
         "versions": [version],
     }
-    return owner.make(
-        "apiextensions.k8s.io/v1",
-        "CustomResourceDefinition",
-        f"{plural}.{resources.GROUP}",
-        annotations=protection(protect),
-        cluster_wide=True,
-        spec=body,
-    )
+    name, annotations = f"{plural}.{resources.GROUP}", protection(protect)
+    version_and_kind = "apiextensions.k8s.io/v1", "CustomResourceDefinition"
+    return owner.make(*version_and_kind, name, annotations=annotations, cluster_wide=True, spec=body)

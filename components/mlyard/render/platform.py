@@ -2,7 +2,7 @@
 
 from mlyard.api import Object, resources
 from mlyard.pods import images, templates
-from mlyard.pods.metadata import Owner, compact
+from mlyard.pods.metadata import Owner, compact, role_binding
 from mlyard.render import definitions
 from mlyard.resolved import Stack
 
@@ -50,10 +50,7 @@ def objects(stack: Stack) -> list[Object]:
     owner = Owner(stack, CONTROLLER, resources.SYSTEM_NAMESPACE)
     rbac = "rbac.authorization.k8s.io"
     for_users = {f"{rbac}/aggregate-to-edit": "true"}
-    binding: Object = {
-        "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": CONTROLLER},
-        "subjects": [{"kind": "ServiceAccount", "name": CONTROLLER, "namespace": resources.SYSTEM_NAMESPACE}],
-    }
+    binding = role_binding("ClusterRole", CONTROLLER, CONTROLLER, resources.SYSTEM_NAMESPACE)
     results = {"selector": {resources.NAME: CONTROLLER}, "ports": [{"name": "grpc", "port": resources.RESULT_PORT}]}
     deployment = {
         "replicas": 1,
@@ -90,6 +87,5 @@ def _controller_pod(stack: Stack) -> Object:
         "securityContext": templates.RESTRICTED,
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
-    return compact(
-        containers=[container], serviceAccountName=CONTROLLER, imagePullSecrets=images.pull_secrets(stack, image)
-    )
+    pull_secrets = images.pull_secrets(stack, image)
+    return compact(containers=[container], serviceAccountName=CONTROLLER, imagePullSecrets=pull_secrets)

@@ -26,11 +26,8 @@ def objects(stack: Stack) -> list[Object]:
     namespaces = [stack.namespace, *([resources.SYSTEM_NAMESPACE] if stack.settings.cluster.platform else [])]
     password = stack.settings.registry.password
     versions = secret_versions(stack, [password.secret] if password else [])
-    pull_secrets = [
-        Owner(stack, NAME, namespace).make("v1", "Secret", images.PULL_SECRET, annotations=versions, **_NO_LOGINS)
-        for namespace in namespaces
-        if images.has_pull_secret(stack)
-    ]
+    owners = [Owner(stack, NAME, namespace) for namespace in namespaces if images.has_pull_secret(stack)]
+    pull_secrets = [it.make("v1", "Secret", images.PULL_SECRET, annotations=versions, **_NO_LOGINS) for it in owners]
     return pull_secrets if stack.settings.registry.url else pull_secrets + _in_cluster(stack)
 
 

@@ -78,9 +78,8 @@ class Repository:
 
     def reads(self, file: Path) -> bool:
         """Say whether the file is the project file, a stack file or a spec file of this repository."""
-        return (
-            file in (_project_file(self.root), *map(self.stack_path, self.stack_names)) or file in self.contents.files
-        )
+        settings = [_project_file(self.root), *map(self.stack_path, self.stack_names)]
+        return file in settings or file in self.contents.files
 
     def stack(self, name: str) -> Stack:
         """Return a stack's settings alone, so that a broken spec does not get in the way of looking at a cluster."""

@@ -37,9 +37,8 @@ def make_credentials(sandbox: Sandbox, host_port: int) -> None:
         "apiServer": {"certSANs": ["127.0.0.1"]},
     }
     config = etc / "kubeadm.yaml"
-    config.write_text(
-        "\n---\n".join(json.dumps({"apiVersion": "kubeadm.k8s.io/v1beta4", **d}) for d in (init, cluster))
-    )
+    parts = (json.dumps({"apiVersion": "kubeadm.k8s.io/v1beta4", **each}) for each in (init, cluster))
+    config.write_text("\n---\n".join(parts))
     process.run("kubeadm", "init", "phase", "certs", "all", "--config", config)
     process.run("kubeadm", "init", "phase", "kubeconfig", "super-admin", "--config", config, "--kubeconfig-dir", etc)
 

@@ -55,7 +55,5 @@ def _slirp4netns() -> Path:
 
 
 def _warn(reason: str) -> None:
-    process.say(
-        f"warning: the sandbox's pods cannot reach the network. {reason}\n"
-        "If they need not, set `egress: false` under `mlyard:cluster` in the stack file."
-    )
+    fix = "If they need not, set `egress: false` under `mlyard:cluster` in the stack file."
+    process.say(f"warning: the sandbox's pods cannot reach the network. {reason}\n{fix}")

@@ -76,10 +76,8 @@ def environment(sandbox: Sandbox) -> dict[str, str]:
         raise MlyardError("The sandbox is not running. Start it with `mlyard up` or `mlyard sandbox start`.")
     variables = {"KUBECONFIG": str(sandbox.kubeconfig), "MLYARD_SANDBOX_IMAGES": str(sandbox.record("images"))}
     if sandbox.read("config")["docker"]:
-        variables |= {
-            "DOCKER_HOST": f"unix://{sandbox.docker_socket}",
-            "MLYARD_DOCKER": str(catalog.DOCKER.bin / "docker"),
-        }
+        variables["DOCKER_HOST"] = f"unix://{sandbox.docker_socket}"
+        variables["MLYARD_DOCKER"] = str(catalog.DOCKER.bin / "docker")
     return variables
 
 
@@ -196,9 +194,8 @@ def _seed(sandbox: Sandbox) -> None:
 def add_busybox(sandbox: Sandbox) -> None:
     """Give a sandbox that 0.1.0 seeded the image that code is stored on."""
     settings = sandbox.read("images")
-    if images.BUSYBOX not in settings["replace"] and not crane.exists(
-        images.mirrored(images.BUSYBOX, settings["mirror"])
-    ):
+    copy = images.mirrored(images.BUSYBOX, settings["mirror"])
+    if images.BUSYBOX not in settings["replace"] and not crane.exists(copy):
         settings["replace"] |= base_images.provide(settings["mirror"], [images.BUSYBOX])
         sandbox.write("images", settings)
 
@@ -228,11 +225,8 @@ def _nodes_are_ready(api: Api, wanted: dict[str, Object]) -> bool:
     live = {node["metadata"]["name"]: node for node in api.list("Node")}
     for name, node in wanted.items():
         # The init process clears each node's boot ID, so that a status from before the last stop does not count.
-        if (
-            name not in live
-            or not live[name]["status"]["nodeInfo"]["bootID"]
-            or not resources.condition(live[name], "Ready")
-        ):
+        has_booted = name in live and live[name]["status"]["nodeInfo"]["bootID"]
+        if not (has_booted and resources.condition(live[name], "Ready")):
             return False
         if any(resources.labels_of(live[name]).get(key) != value for key, value in node["labels"].items()):
             api.patch(live[name], {"metadata": {"labels": node["labels"]}})

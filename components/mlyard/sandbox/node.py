@@ -78,9 +78,8 @@ def _containerd_config(sandbox: Sandbox, home: Path, number: int) -> Path:
         "dataDir": "/run/cni-leases",
     }
     plugins = [bridge, {"type": "portmap", "capabilities": {"portMappings": True}}]
-    layout.write_config(
-        home / "cni" / "10-sandbox.conflist", {"cniVersion": "1.0.0", "name": "pods", "plugins": plugins}
-    )
+    network = {"cniVersion": "1.0.0", "name": "pods", "plugins": plugins}
+    layout.write_config(home / "cni" / "10-sandbox.conflist", network)
     cri = 'plugins."io.containerd.grpc.v1.cri"'
     file = home / "containerd.toml"
     file.write_text(f"""\

@@ -15,10 +15,8 @@ _LONGEST_SOCKET_PATH = 107
 
 def check(sandbox: Sandbox) -> None:
     if reason := obstacle(sandbox):
-        raise MlyardError(
-            f"The sandbox cannot run here: {reason}.\n"
-            "To use kind, minikube or Docker Desktop instead, run `mlyard init --context NAME`."
-        )
+        fix = "To use kind, minikube or Docker Desktop instead, run `mlyard init --context NAME`."
+        raise MlyardError(f"The sandbox cannot run here: {reason}.\n{fix}")
 
 
 def obstacle(sandbox: Sandbox) -> str | None:

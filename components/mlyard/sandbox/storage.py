@@ -28,10 +28,8 @@ def serve(api: Api, folder: Path) -> NoReturn:
             for claim in api.list("PersistentVolumeClaim"):
                 _provide(api, claim, folder)
             for volume in api.list("PersistentVolume", labels={resources.KIND: "SandboxFolder"}):
-                if (
-                    volume["status"]["phase"] == "Released"
-                    and volume["spec"]["persistentVolumeReclaimPolicy"] == "Delete"
-                ):
+                is_released = volume["status"]["phase"] == "Released"
+                if is_released and volume["spec"]["persistentVolumeReclaimPolicy"] == "Delete":
                     shutil.rmtree(folder / volume["metadata"]["name"], ignore_errors=True)
                     api.delete(volume)
         except (MlyardError, OSError) as error:
@@ -62,9 +60,6 @@ def _provide(api: Api, claim: Object, folder: Path) -> None:
         "hostPath": {"path": str(folder / name), "type": "Directory"},
         "claimRef": {key: metadata[key] for key in ("namespace", "name", "uid")},
     }
-    named = {
-        "name": name,
-        "labels": {resources.KIND: "SandboxFolder"},
-        "annotations": {"pv.kubernetes.io/provisioned-by": PROVISIONER},
-    }
+    annotations = {"pv.kubernetes.io/provisioned-by": PROVISIONER}
+    named = {"name": name, "labels": {resources.KIND: "SandboxFolder"}, "annotations": annotations}
     api.create({"kind": "PersistentVolume", "metadata": named, "spec": volume}, exist_ok=True)

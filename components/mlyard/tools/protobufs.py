@@ -12,9 +12,8 @@ def classes(package: str, messages: dict[str, str]) -> dict[str, Any]:
         message = file.message_type.add(name=name)
         for number, declaration in enumerate(fields.split(), 1):
             field_name, _, item = declaration.partition(":")
-            field = message.field.add(
-                name=field_name, number=number, label="LABEL_REPEATED" if item else "LABEL_OPTIONAL"
-            )
+            label = "LABEL_REPEATED" if item else "LABEL_OPTIONAL"
+            field = message.field.add(name=field_name, number=number, label=label)
             field.type = field.TYPE_MESSAGE if item in messages else field.TYPE_STRING
             if item in messages:
                 field.type_name = f".{package}.{item}"

@@ -99,11 +99,8 @@ class Debian:
                 process.run("dpkg-deb", "--extract", package, files)
         libraries = [*files.glob("usr/lib/*-linux-gnu"), *files.glob("lib/*-linux-gnu")]
         variables = {"LD_LIBRARY_PATH": libraries, "XTABLES_LIBDIR": list(files.glob("usr/lib/*/xtables"))}
-        exports = "".join(
-            f"export {name}={shlex.quote(os.pathsep.join(map(str, paths)))}\n"
-            for name, paths in variables.items()
-            if paths
-        )
+        joined = {name: os.pathsep.join(map(str, paths)) for name, paths in variables.items() if paths}
+        exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in joined.items())
         for program in programs:
             real = _find(self.called.get(program, program), files)
             _write_script(folder / "bin" / program, f'{exports}exec {shlex.quote(str(real))} "$@"')

@@ -34,11 +34,8 @@ def table(raw: bytes, file: str, parameters: Sequence[str], goal: Goal) -> list[
     spelling = {name.lower(): name for name in (*parameters, *needed)}
     # A title may stand above the header.
     start = next((n for n, (_, cells) in enumerate(rows) if spelling.keys() & set(map(str.lower, cells))), 0)
-    header = (
-        [cell if cell in spelling.values() else spelling.get(cell.lower(), cell) for cell in rows[start][1]]
-        if rows
-        else []
-    )
+    first_row = rows[start][1] if rows else []
+    header = [cell if cell in spelling.values() else spelling.get(cell.lower(), cell) for cell in first_row]
     missing = [name for name in (*parameters, *needed) if name not in header]
     problems = [Problem(file, 1, name, f"there is no such column; {suggestion(name, header)}") for name in missing]
     found: dict[object, Observation] = {}
@@ -47,17 +44,12 @@ def table(raw: bytes, file: str, parameters: Sequence[str], goal: Goal) -> list[
         numbers = {name: number_in(cell.replace(",", ".") if delimiter == ";" else cell) for name, cell in row.items()}
         for name in needed:
             if numbers[name] is None and row[name].lower() not in ("", "nan", "na", "n/a", "null"):
-                problems.append(
-                    Problem(file, line, name, f"{row[name]!r} is not a number; empty it for a failed trial")
-                )
-        problems += [
-            Problem(file, line, name, "is empty; every row needs its value") for name in parameters if not row[name]
-        ]
-        metrics = {
-            name: each
-            for name, each in numbers.items()
-            if each is not None and (name not in parameters or name in needed)
-        }
+                message = f"{row[name]!r} is not a number; empty it for a failed trial"
+                problems.append(Problem(file, line, name, message))
+        empty = [name for name in parameters if not row[name]]
+        problems += [Problem(file, line, name, "is empty; every row needs its value") for name in empty]
+        measured = [name for name in numbers if name not in parameters or name in needed]
+        metrics = {name: each for name in measured if (each := numbers[name]) is not None}
         point = {name: row[name] for name in parameters}
         found.setdefault(key_of(point), Observation(point, metrics if goal.metric in metrics else None))
     if problems or not found:

@@ -71,14 +71,10 @@ def _folder_of_run(run: Object) -> Folder:
     if "startedAt" not in recorded:
         raise MlyardError(f"Run {run_id} of {name} has not started, so it has no folder. --run names an earlier one.")
     if "arguments" not in recorded:
-        raise MlyardError(
-            f"An older mlyard made run {run_id} of {name}, and did not record its folder. "
-            f"Name the job's volume: VOLUME:runs/{name}/{run_id}"
-        )
-    raise MlyardError(
-        f"Run {run_id} of {name} had no volume to write to, so its folder lasts only as long as its pods. "
-        "Add one to the job's `volumes`."
-    )
+        fault = f"An older mlyard made run {run_id} of {name}, and did not record its folder."
+        raise MlyardError(f"{fault} Name the job's volume: VOLUME:runs/{name}/{run_id}")
+    fault = f"Run {run_id} of {name} had no volume to write to, so its folder lasts only as long as its pods."
+    raise MlyardError(f"{fault} Add one to the job's `volumes`.")
 
 
 def _source_of_volume(api: Api, stack: Stack, name: str) -> Object | None:

@@ -66,10 +66,8 @@ def upload(api: Api, stack: Stack, source: str, destination: Location, progress:
 def _in_a_pod(api: Api, stack: Stack, folder: Folder, where: Location, action: str) -> Iterator[_Pipes]:
     """Start the other end of a transfer, and yield its input and output. If it fails, say what it said."""
     request = {"action": action, "volume": volume_pods.MOUNT_PATH, "inside": folder.inside, **where._asdict()}
-    with (
-        volume_pods.mounted(api, stack, folder, writable=action == "receive") as pod,
-        tempfile.TemporaryFile() as errors,
-    ):
+    is_writable = action == "receive"
+    with volume_pods.mounted(api, stack, folder, writable=is_writable) as pod, tempfile.TemporaryFile() as errors:
         command = kubectl.pipe_command(stack, pod, [*volume_pods.COMMAND, json.dumps(request)])
         process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors)
         assert process.stdin

@@ -77,10 +77,9 @@ def _check_rights(api: Api, stack: Stack) -> None:
         if not api.create(review)["status"]["allowed"]:
             missing.append(f"{verb} {resource}")
     if missing:
-        raise MlyardError(
-            f"Files are reached through a pod, and in namespace {stack.namespace} you may not: {', '.join(missing)}. "
-            "Ask for Kubernetes' role `edit` there, which has them all."
-        )
+        fault = f"in namespace {stack.namespace} you may not: {', '.join(missing)}"
+        fix = "Ask for Kubernetes' role `edit` there, which has them all."
+        raise MlyardError(f"Files are reached through a pod, and {fault}. {fix}")
 
 
 def _admitted_template(api: Api, stack: Stack, folder: Folder, *, writable: bool) -> Object:

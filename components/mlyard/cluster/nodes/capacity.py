@@ -21,9 +21,8 @@ def requests_of(pod_spec: Object) -> Amounts:
 
 
 def allocatable(node: Object) -> Amounts:
-    return Amounts(
-        Decimal, {name: parse_quantity(each) for name, each in node["status"].get("allocatable", {}).items()}
-    )
+    offered = node["status"].get("allocatable", {})
+    return Amounts(Decimal, {name: parse_quantity(each) for name, each in offered.items()})
 
 
 def requested(now: Usage) -> collections.defaultdict[str, Amounts]:

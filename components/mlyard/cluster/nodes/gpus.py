@@ -27,9 +27,8 @@ def _pool(now: Usage, name: str | None, namespace: str) -> Object:
     nodes = []
     for node in now.members(name):
         offered, holds = usage.usable(now.nodes[node]), [hold for hold in now.holds if hold.node == node]
-        for resource in sorted(
-            {*spec.get("offers", ()), *(+collections.Counter(offered)), *(h.resource for h in holds)}
-        ):
+        present = {*(+collections.Counter(offered)), *(hold.resource for hold in holds)}
+        for resource in sorted(present.union(spec.get("offers", ()))):
             holders = _holders((hold for hold in holds if hold.resource == resource), namespace)
             total, used = offered.get(resource, 0), holders.total()
             figures = {"total": total, "used": used, "free": max(total - used, 0)}

@@ -57,9 +57,8 @@ def demand(workload: Object) -> list[Object]:
 
 
 def needed(asks: list[Object]) -> collections.Counter[str]:
-    return sum(
-        (collections.Counter({ask["resource"]: ask["each"] * ask["pods"]}) for ask in asks), collections.Counter()
-    )
+    each_ask = (collections.Counter({ask["resource"]: ask["each"] * ask["pods"]}) for ask in asks)
+    return sum(each_ask, collections.Counter())
 
 
 def is_admitted(workload: Object) -> bool:
@@ -164,14 +163,8 @@ class Usage:
     def queue(self, pool: str) -> Iterator[Object]:
         """Yield the waiting Workloads by priority and then by age. Those that cannot fit at all come last."""
         waiting = (each for each in self.workloads if pool_name(each) == pool and not is_admitted(each))
-        yield from sorted(
-            waiting,
-            key=lambda each: (
-                not each["spec"]["active"],
-                -each["spec"]["priority"],
-                each["metadata"]["creationTimestamp"],
-            ),
-        )
+        oldest_first = sorted(waiting, key=lambda each: each["metadata"]["creationTimestamp"])
+        yield from sorted(oldest_first, key=lambda each: (not each["spec"]["active"], -each["spec"]["priority"]))
 
     @functools.cached_property
     def _members(self) -> dict[str | None, list[str]]:

@@ -35,10 +35,8 @@ def of_stack(api: Api, stack: Stack) -> dict[str, list[Endpoint]]:
     """Return each spec's, by its name."""
     found = collections.defaultdict(list)
     for service in api.list("Service", stack.namespace, stack.labels):
-        labels, described = (
-            resources.labels_of(service),
-            json.loads(resources.annotations_of(service).get(resources.ENDPOINTS, "{}")),
-        )
+        labels = resources.labels_of(service)
+        described = json.loads(resources.annotations_of(service).get(resources.ENDPOINTS, "{}"))
         for port in service["spec"].get("ports", ()) if resources.SERVICE in labels else ():
             given = described.get(port["name"], {})
             template = given.get("url", f"http://{ADDRESS}")

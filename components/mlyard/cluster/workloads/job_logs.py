@@ -44,9 +44,8 @@ def follow(api: Api, stack: Stack, target: str, tail: int | None, say: Callable[
 
 def _pods(api: Api, stack: Stack, target: str, run: Object | None) -> list[Object]:
     found = targets.pods_of(api, stack, target, may_be_gone=run is not None)
-    return [
-        pod for pod in found if resources.labels_of(pod).get(resources.RUN_ID) in (None, run and run["spec"]["runId"])
-    ]
+    run_id = run and run["spec"]["runId"]
+    return [pod for pod in found if resources.labels_of(pod).get(resources.RUN_ID) in (None, run_id)]
 
 
 def _saved(api: Api, run: Object | None, target: str, tail: int | None, but: Collection[str]) -> Iterator[logs.Line]:

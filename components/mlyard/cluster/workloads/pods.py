@@ -69,9 +69,8 @@ def role(pod: Object) -> str | None:
 
 def index(pod: Object) -> int:
     labels = resources.labels_of(pod)
-    return int(
-        labels.get(resources.INSTANCE) or labels.get(resources.EXECUTOR_ID) or labels.get(resources.TASK_INDEX) or 0
-    )
+    written = labels.get(resources.INSTANCE) or labels.get(resources.EXECUTOR_ID) or labels.get(resources.TASK_INDEX)
+    return int(written or 0)
 
 
 def short_name(pod: Object) -> str:
@@ -88,9 +87,8 @@ def short_name(pod: Object) -> str:
 def trouble(pod: Object, events: Iterable[Object] = ()) -> Trouble | None:
     """Return what keeps the pod from running, if anything does."""
     status = pod.get("status", {})
-    said = {
-        e.get("reason"): e.get("message") for e in events if e["involvedObject"].get("uid") == pod["metadata"]["uid"]
-    }
+    its_events = [each for each in events if each["involvedObject"].get("uid") == pod["metadata"]["uid"]]
+    said = {each.get("reason"): each.get("message") for each in its_events}
     if is_gated(pod):
         reason = resources.annotations_of(pod).get(resources.GATE)
         return Trouble(f"no node fits: {reason}", _PASSING_SECONDS) if reason else None

@@ -14,10 +14,8 @@ def read(api: Api, stack: Stack, name: str, run_id: str | None = None) -> Object
     run = runs.find(api, stack, name, run_id)
     experiment = run and api.get("Experiment", run["metadata"]["name"], stack.namespace)
     if not (run and experiment):
-        known = {
-            resources.labels_of(each)[resources.NAME]
-            for each in api.list("Experiment", stack.namespace, metadata_only=True)
-        }
+        started = api.list("Experiment", stack.namespace, metadata_only=True)
+        known = {resources.labels_of(each)[resources.NAME] for each in started}
         fix = suggestion(name, known - {name}, "see `mlyard status`")
         raise MlyardError(f"No experiment named {name!r} has started on {stack.name}; {fix}")
     plan, status, its_trials = experiment["spec"]["plan"], experiment.get("status", {}), trials.of(api, experiment)
@@ -26,9 +24,8 @@ def read(api: Api, stack: Stack, name: str, run_id: str | None = None) -> Object
 
     def standing(point: goals.Point | None) -> Object | None:
         found = (each for each in ranking if each.point == point)
-        return next(
-            ({"parameters": each.point, "value": each.value, "measurements": each.measurements} for each in found), None
-        )
+        each = next(found, None)
+        return each and {"parameters": each.point, "value": each.value, "measurements": each.measurements}
 
     return {
         "name": name,

@@ -40,11 +40,8 @@ class Progress(NamedTuple):
 
 
 def workloads(objects: Iterable[Object]) -> list[Workload]:
-    return [
-        Workload(obj["kind"], obj["metadata"]["namespace"], obj["metadata"]["name"])
-        for obj in objects
-        if obj["kind"] in KINDS and resources.ELASTIC not in resources.labels_of(obj)
-    ]
+    awaited = (obj for obj in objects if obj["kind"] in KINDS and resources.ELASTIC not in resources.labels_of(obj))
+    return [Workload(obj["kind"], obj["metadata"]["namespace"], obj["metadata"]["name"]) for obj in awaited]
 
 
 class Snapshot:

@@ -97,9 +97,8 @@ def find(api: Api, stack: Stack, name: str, run_id: str | None = None) -> Object
 
 
 def active(api: Api, stack: Stack) -> list[Object]:
-    return [
-        run for run in api.list("Run", stack.namespace, stack.labels) if phase(run) in (Phase.WAITING, Phase.RUNNING)
-    ]
+    runs = api.list("Run", stack.namespace, stack.labels)
+    return [run for run in runs if phase(run) in (Phase.WAITING, Phase.RUNNING)]
 
 
 def submit(api: Api, objects: Sequence[Object], commit: str | None) -> None:

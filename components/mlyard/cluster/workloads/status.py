@@ -26,10 +26,8 @@ def rows(api: Api, stack: Stack, names: Sequence[str] = (), *, now: usage.Usage 
             fix = suggestion(name, by_name, "" if by_name else "run `mlyard up` first")
             raise MlyardError(f"Stack {stack.name} has deployed nothing named {name!r}; {fix}")
     commit, reachable = deployed_commit(api, stack), endpoints.of_stack(api, stack)
-    return [
-        dataclasses.replace(by_name[name], commit=by_name[name].commit or commit, endpoints=tuple(reachable[name]))
-        for name in names or by_name
-    ]
+    wanted = [by_name[name] for name in names or by_name]
+    return [dataclasses.replace(it, commit=it.commit or commit, endpoints=tuple(reachable[it.name])) for it in wanted]
 
 
 def deployed_commit(api: Api, stack: Stack) -> str | None:

@@ -9,9 +9,8 @@ from mlyard.tuning.goals import Observation
 
 def of(api: Api, experiment: Object) -> list[Object]:
     labels = resources.run_labels(experiment)
-    return sorted(
-        api.list("Trial", experiment["metadata"]["namespace"], labels), key=lambda each: each["spec"]["number"]
-    )
+    trials = api.list("Trial", experiment["metadata"]["namespace"], labels)
+    return sorted(trials, key=lambda each: each["spec"]["number"])
 
 
 def observations(trials: Iterable[Object]) -> list[Observation]:

@@ -68,9 +68,8 @@ class Engine:
         }
         if self._state is None:
             # Only plugins move to the cache. The user's `pulumi login` still holds.
-            logins = (
-                os.environ.get("PULUMI_CREDENTIALS_PATH") or os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi"
-            )
+            home = os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi"
+            logins = os.environ.get("PULUMI_CREDENTIALS_PATH") or home
             return variables | {"PULUMI_CREDENTIALS_PATH": str(logins)}
         self._state.mkdir(parents=True, exist_ok=True)
         variables["PULUMI_BACKEND_URL"] = self.backend

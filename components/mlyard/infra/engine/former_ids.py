@@ -21,8 +21,7 @@ def kept(api: Api, stack: ResolvedStack) -> ResolvedStack:
         if resolved is None or not (resolved.former_run_id or stands_for):
             continue
         deployed = (api.get("Submission", name, stack.namespace) or {}).get("spec", {}).get("runId")
-        if deployed not in (None, resolved.run_id) and (
-            deployed == resolved.former_run_id or stands_for == resolved.run_id
-        ):
+        is_unedited = deployed == resolved.former_run_id or stands_for == resolved.run_id
+        if deployed not in (None, resolved.run_id) and is_unedited:
             specs[name] = dataclasses.replace(resolved, run_id=deployed, stands_for=resolved.run_id)
     return dataclasses.replace(stack, specs=specs)

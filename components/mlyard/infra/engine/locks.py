@@ -44,10 +44,8 @@ class LockedError(MlyardError):
     def __init__(self, stack: str, owners: list[Owner]) -> None:
         self.owners = owners
         self.holder = " and ".join(map(str, owners)) or "another update"
-        super().__init__(
-            f"Stack {stack} is locked by {self.holder}. Wait for that update to end. "
-            f"If it is dead, run `mlyard recover --stack {stack}`."
-        )
+        fix = f"Wait for that update to end. If it is dead, run `mlyard recover --stack {stack}`."
+        super().__init__(f"Stack {stack} is locked by {self.holder}. {fix}")
 
 
 def check(stack: str, errors: str) -> None:

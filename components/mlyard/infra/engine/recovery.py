@@ -66,11 +66,8 @@ def remove_revived_roles(api: Api) -> None:
 
 def _revisions(change: Change, release: str) -> list[Object]:
     wanted = {"owner": "helm", "name": release}.items()
-    return [
-        obj
-        for (kind, namespace, _), obj in change.live.items()
-        if (kind, namespace) == ("Secret", resources.SYSTEM_NAMESPACE) and wanted <= resources.labels_of(obj).items()
-    ]
+    secrets = (obj for key, obj in change.live.items() if key[:2] == ("Secret", resources.SYSTEM_NAMESPACE))
+    return [obj for obj in secrets if wanted <= resources.labels_of(obj).items()]
 
 
 def _number(revision: Object) -> int:

@@ -86,9 +86,8 @@ class State:
     def without_ours(self) -> Object:
         """Return an export in which mlyard has deployed nothing."""
         others = [each for each in self._deployment.get("resources") or () if OURS not in each["urn"]]
-        pending = [
-            each for each in self._deployment.get("pending_operations") or () if OURS not in each["resource"]["urn"]
-        ]
+        operations = self._deployment.get("pending_operations") or ()
+        pending = [each for each in operations if OURS not in each["resource"]["urn"]]
         return self.export | {"deployment": self._deployment | {"resources": others, "pending_operations": pending}}
 
 

@@ -61,11 +61,10 @@ def up(api: Api, engine: Engine, stack: ResolvedStack, flags: Sequence[str], tak
 def _wait_for_advertised_gpus(api: Api, pools: Collection[str]) -> None:
     """Give nodes a few seconds to report their plugin's devices. `status` tells of one that stays wrong."""
     deadline = time.monotonic() + _SECONDS_TO_ADVERTISE
-    while (
-        pools
-        and time.monotonic() < deadline
-        and any(list(gpus.mismatches(now, each)) for now in [Usage(api)] for each in pools)
-    ):
+    while pools and time.monotonic() < deadline:
+        now = Usage(api)
+        if not any(list(gpus.mismatches(now, each)) for each in pools):
+            return
         time.sleep(0.5)
 
 

@@ -41,9 +41,8 @@ def check_destroy(api: Api, stack: Stack, state: State | None = None) -> None:
         others = {_owner(each) for each in declared if not is_of(each, stack)}
         if others and is_of(api.get("Namespace", resources.SYSTEM_NAMESPACE) or {"metadata": {}}, stack):
             found.append(f"jobs of {', '.join(sorted(others))} need this stack's platform. Destroy those stacks first.")
-    for run in api.list(
-        "Run", None if stack.settings.cluster.platform else stack.namespace, {resources.SUBMITTED: "true"}
-    ):
+    namespace = None if stack.settings.cluster.platform else stack.namespace
+    for run in api.list("Run", namespace, {resources.SUBMITTED: "true"}):
         if not resources.phase_of(run).ended:
             found.append(f"the submitted job {run['spec']['submission']} has not ended. Wait for it, or cancel it.")
     if found:
@@ -51,10 +50,9 @@ def check_destroy(api: Api, stack: Stack, state: State | None = None) -> None:
     for kind in ("Deployment", "Submission", CLAIM) if state else ():
         for obj in api.list(kind, stack.namespace, stack.labels, metadata_only=True):
             if state and applied(obj) and resources.key_of(obj) not in state.objects:
-                raise MlyardError(
-                    f"Pulumi has no record of {kind} {obj['metadata']['name']}, and so would leave it. "
-                    "After an interrupted update, run `mlyard recover` first; else delete it with kubectl."
-                )
+                fault = f"Pulumi has no record of {kind} {obj['metadata']['name']}, and so would leave it."
+                fix = "After an interrupted update, run `mlyard recover` first; else delete it with kubectl."
+                raise MlyardError(f"{fault} {fix}")
 
 
 def other_cluster(api: Api, state: State) -> str | None:
@@ -76,10 +74,8 @@ def _protected_runs(api: Api, stack: Stack, submissions: Iterable[Object], kept:
     for run in api.list("Run", stack.namespace) if protected else ():
         name, is_going = run["spec"]["submission"], resources.phase_of(run) in (Phase.RUNNING, Phase.WAITING)
         if name in protected and is_going and resources.run_name(name, run["spec"]["declared"]) not in kept:
-            yield (
-                f"job {name} is protected, and its run {run['spec']['runId']} would be stopped. "
-                "Wait for it to end, or first deploy `protect: false` on it as it was."
-            )
+            fix = "Wait for it to end, or first deploy `protect: false` on it as it was."
+            yield f"job {name} is protected, and its run {run['spec']['runId']} would be stopped. {fix}"
 
 
 def _something_is_included(change: Change) -> Iterator[str]:
@@ -116,10 +112,8 @@ def _records_stay(change: Change) -> Iterator[str]:
     for kind, held in (("Namespace", "volumes and runs"), ("CustomResourceDefinition", "record of what has run")):
         for live, wanted in change.own(kind):
             if wanted is None and resources.is_protected(live):
-                yield (
-                    f"{kind} {live['metadata']['name']} would be deleted with its {held}. "
-                    "Undo that, or first run `mlyard destroy --delete-data` with the old settings."
-                )
+                fix = "Undo that, or first run `mlyard destroy --delete-data` with the old settings."
+                yield f"{kind} {live['metadata']['name']} would be deleted with its {held}. {fix}"
 
 
 def _nothing_is_taken_over(change: Change) -> Iterator[str]:

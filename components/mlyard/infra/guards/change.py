@@ -13,19 +13,8 @@ from mlyard.resolved import ResolvedStack, Stack
 CLAIM = "PersistentVolumeClaim"
 
 # Besides the kinds that are wanted or recorded: all that an update which left no record can have made.
-_IN_A_STACK = (
-    CLAIM,
-    "Deployment",
-    "Submission",
-    "Service",
-    "ConfigMap",
-    "Secret",
-    "ServiceAccount",
-    "Ingress",
-    "NetworkPolicy",
-    "Role",
-    "RoleBinding",
-)
+_IN_A_STACK = (CLAIM, "Deployment", "Submission", "Service", "ConfigMap", "Secret", "Ingress", "NetworkPolicy")
+_OF_RIGHTS = ("ServiceAccount", "Role", "RoleBinding")
 _IN_THE_PLATFORM = ("ConfigMap", "DaemonSet", "Pool", "Secret")
 _OF_POOLS = ("Node", "RuntimeClass", "NodePool", "EC2NodeClass")
 
@@ -41,14 +30,13 @@ class Change:
     @classmethod
     def read(cls, api: Api, stack: ResolvedStack, objects: Iterable[Object], state: State) -> "Change":
         wanted = {resources.key_of(obj): obj for obj in objects}
-        places = {key[:2] for key in (*wanted, *state.objects)} | {(kind, stack.namespace) for kind in _IN_A_STACK}
-        places |= {("CustomResourceDefinition", None)}
+        places = {key[:2] for key in (*wanted, *state.objects)} | {("CustomResourceDefinition", None)}
+        places |= {(kind, stack.namespace) for kind in (*_IN_A_STACK, *_OF_RIGHTS)}
         if stack.settings.cluster.platform:
             places |= {(kind, resources.SYSTEM_NAMESPACE) for kind in _IN_THE_PLATFORM}
             places |= {(kind, None) for kind in _OF_POOLS}
-        live = [
-            obj for kind, place in places for obj in api.list(kind, place, metadata_only=kind not in (CLAIM, "Node"))
-        ]
+        in_full = (CLAIM, "Node")
+        live = [obj for kind, place in places for obj in api.list(kind, place, metadata_only=kind not in in_full)]
         return cls(stack, wanted, state, {resources.key_of(obj): obj for obj in live})
 
     def own(self, kind: str | None = None) -> Iterator[tuple[Object, Object | None]]:

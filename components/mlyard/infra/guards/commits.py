@@ -50,10 +50,8 @@ def refusals(api: Api, stack: ResolvedStack) -> Iterator[str]:
     # Where neither descends from the other, as after a squash or in a clone that is behind, their dates decide.
     fork = history.merge_base(head, deployed) if history.commit(deployed) else None
     if fork == head or (fork != deployed and history.time_of(head) < int(noted.get(resources.COMMIT_TIME, 0))):
-        yield (
-            f"commit {git.short(head)} is older than the deployed {git.short(deployed)}. "
-            "Pull, or undo with `git revert`, or pass `--allow older`."
-        )
+        fix = "Pull, or undo with `git revert`, or pass `--allow older`."
+        yield f"commit {git.short(head)} is older than the deployed {git.short(deployed)}. {fix}"
 
 
 def describe(stack: ResolvedStack) -> dict[str, str | None]:

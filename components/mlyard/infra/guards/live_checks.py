@@ -29,9 +29,8 @@ def _pools_against_nodes(change: Change) -> Iterator[Problem]:
         problem = stack.specs[name].document.problem
         for index, node in enumerate(pool["spec"].get("names", ())):
             if node not in nodes:
-                yield problem(
-                    ("nodes", "names", index), f"the cluster has no node {node!r}; {suggestion(node, nodes, fix)}"
-                )
+                message = f"the cluster has no node {node!r}; {suggestion(node, nodes, fix)}"
+                yield problem(("nodes", "names", index), message)
         for node in [node for node in nodes if usage.is_member(nodes[node], pool)]:
             if owners.setdefault(node, name) != name:
                 yield problem(("nodes",), f"node {node} is also in pool {owners[node]}; keep it in one")
@@ -70,12 +69,9 @@ def _claims_can_grow(api: Api, change: Change) -> Iterator[Problem]:
     """Try growing each claim. The API server would refuse too, but only once the rest of the update is applied."""
     for live, wanted in change.own(CLAIM):
         resolved = change.stack.specs.get(live["metadata"]["name"])
-        if (
-            resolved
-            and wanted
-            and claims.shrinks(wanted, live)
-            and not claims.fixed_field_changed(change.as_declared(live, wanted), wanted)
-        ):
+        if not (resolved and wanted and claims.shrinks(wanted, live)):
+            continue
+        if not claims.fixed_field_changed(change.as_declared(live, wanted), wanted):
             try:
                 api.patch(live, {"spec": {"resources": wanted["spec"]["resources"]}}, dry_run=True)
             except ApiError as error:

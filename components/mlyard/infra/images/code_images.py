@@ -44,9 +44,8 @@ def push(stack: Stack, bundle: Bundle, way: registries.Access) -> None:
         base, layer = _base(stack, way, Path(scratch)), Path(scratch, "code.tar")
         write_layer(bundle, layer)
         tag = f"--tag={address}/{images.code_name(stack, bundle)}"
-        process.run(
-            catalog.CRANE.program, "mutate", base, "--append", layer, "--user", _UNPRIVILEGED_USER, tag, env=login
-        )
+        changes = ("--append", layer, "--user", _UNPRIVILEGED_USER, tag)
+        process.run(catalog.CRANE.program, "mutate", base, *changes, env=login)
 
 
 def write_layer(bundle: Bundle, file: Path) -> None:

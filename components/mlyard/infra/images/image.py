@@ -16,7 +16,7 @@ from mlyard.content.builds import DOCKERFILE, BuildContext
 from mlyard.content.bundles import Bundle
 from mlyard.errors import MlyardError
 from mlyard.infra import engine
-from mlyard.infra.component import Component
+from mlyard.infra.component import Component, Options
 from mlyard.infra.images import code_images, staging
 from mlyard.infra.registry import Registry
 from mlyard.pods import images
@@ -71,9 +71,7 @@ class _InTheRegistry(Component):
 class Code(_InTheRegistry):
     """Stores a project's code. Any `builder` will do, since nothing is built."""
 
-    def __init__(
-        self, stack: Stack, bundle: Bundle, registry: Registry, opts: pulumi.ResourceOptions | None = None
-    ) -> None:
+    def __init__(self, stack: Stack, bundle: Bundle, registry: Registry, opts: Options = None) -> None:
         super().__init__("Code", images.of_code(stack, bundle), registry, opts)
         self._stack, self._bundle = stack, bundle
         work = functools.partial(self._if_missing, "packing", "packed", self._push)
@@ -95,7 +93,7 @@ class Image(_InTheRegistry):
         stack: Stack,
         context: BuildContext,
         registry: Registry,
-        opts: pulumi.ResourceOptions | None = None,
+        opts: Options = None,
         *,
         promoted: Promoted | None = None,
     ) -> None:

@@ -26,10 +26,8 @@ def objects(stack: ResolvedStack, resolved: ResolvedSpec[App]) -> list[Object]:
     made.append(owner.make("v1", "Service", app.name, labels=labels, annotations=plan, spec=hosts))
     made += [obj for role in app.roles for obj in endpoints.objects(stack, resolved, role.name, role.container)]
     if app.ends:
-        return [
-            job_sets.submission(stack, resolved, _job_set(app, instances), job_sets.Shipped({}, {}), gang=gang),
-            *made,
-        ]
+        job_set, no_files = _job_set(app, instances), job_sets.Shipped({}, {})
+        return [job_sets.submission(stack, resolved, job_set, no_files, gang=gang), *made]
     for role, index, pod in instances:
         # Two pods cannot have one host name.
         body = {"replicas": 1, "strategy": {"type": "Recreate"}, "template": pod}
@@ -49,9 +47,8 @@ def _selector(app: App, role: Role[Service], index: int) -> dict[str, str]:
 
 def _planned(stack: ResolvedStack, role: Role[Service], pod: Object) -> Object:
     gpus, order = templates.gpus_of(stack, role), role.container.start_order
-    return templates.shape(role.name, role.essential, pod) | compact(
-        most=role.replicas, order=order, pool=gpus and gpus.pool
-    )
+    limits = compact(most=role.replicas, order=order, pool=gpus and gpus.pool)
+    return templates.shape(role.name, role.essential, pod) | limits
 
 
 def _instance(stack: ResolvedStack, resolved: ResolvedSpec[App], role: Role[Service], index: int) -> Object:

@@ -26,6 +26,9 @@ def _fits_after_app_name(service: str, info: pydantic.ValidationInfo) -> str:
     return service
 
 
+_ServiceName = Annotated[values.Name, pydantic.AfterValidator(_fits_after_app_name)]
+
+
 class App(Repeatable):
     """Notebooks, model servers: any group of containers. With `endsWith`, it is a batch run."""
 
@@ -39,9 +42,7 @@ class App(Repeatable):
     """Mount the Volume `workspace` at /mnt/workspace in every service. If no spec has that name, it is made."""
     any_pool: bool = False
     """Where several pools fit a service with GPUs and it names none, take the largest."""
-    services: dict[Annotated[values.Name, pydantic.AfterValidator(_fits_after_app_name)], Service] = pydantic.Field(
-        min_length=1
-    )
+    services: dict[_ServiceName, Service] = pydantic.Field(min_length=1)
     ends_with: Annotated[tuple[str, ...], values.ONE_OR_SEVERAL] = ()
     """A service. When one of its essential instances exits, all others are stopped, and the run has that outcome."""
 

@@ -72,10 +72,8 @@ def _of_cuda(cuda: Version, pool: str, gpu: Gpu) -> Iterator[_Finding]:
         yield "error", f"{fault}; use an older CUDA or another pool"
         return
     if card.first_cuda and is_before(cuda, version(card.first_cuda)):
-        yield (
-            "warning",
-            f"predates the {card.name} of pool {pool}, and may not run on it; use {card.first_cuda} or later",
-        )
+        fault = f"predates the {card.name} of pool {pool}, and may not run on it"
+        yield "warning", f"{fault}; use {card.first_cuda} or later"
     if not gpu.driver_version:
         return
     driver, has = version(gpu.driver_version), f"pool {pool} has {gpu.driver_version}"
@@ -84,9 +82,7 @@ def _of_cuda(cuda: Version, pool: str, gpu: Gpu) -> Iterator[_Finding]:
     if floor and is_before(driver, version(floor)):
         yield "error", f"needs driver {floor} or later, and {has}; use an older image, or upgrade the driver"
     elif paired and is_before(driver, version(paired)):
-        yield (
-            "warning",
-            f"came with driver {paired}, and {has}; if the image refuses it, set NVIDIA_DISABLE_REQUIRE=true",
-        )
+        fix = "if the image refuses it, set NVIDIA_DISABLE_REQUIRE=true"
+        yield "warning", f"came with driver {paired}, and {has}; {fix}"
     elif not paired and cuda > max(gpus.PAIRED_DRIVERS):
         yield "warning", f"is newer than mlyard's table, and {has}; check that in NVIDIA's release notes"

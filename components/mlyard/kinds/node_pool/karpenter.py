@@ -38,19 +38,15 @@ def objects(stack: Stack, owner: Owner, pool: NodePool, record: Object) -> list[
     }
     made = [owner.make("karpenter.sh/v1", "NodePool", name, cluster_wide=True, spec=body)]
     if not settings.node_class:
-        made.append(
-            owner.make("karpenter.k8s.aws/v1", "EC2NodeClass", name, cluster_wide=True, spec=_node_class(settings))
-        )
+        body = _node_class(settings)
+        made.append(owner.make("karpenter.k8s.aws/v1", "EC2NodeClass", name, cluster_wide=True, spec=body))
     return made
 
 
 def _node_class(settings: Karpenter) -> Object:
     discovered = [{"tags": {"karpenter.sh/discovery": settings.cluster}}]
-    disk = {
-        "volumeSize": f"{math.ceil(size_in_bytes(settings.disk) / 2**30)}Gi",
-        "volumeType": "gp3",
-        "encrypted": True,
-    }
+    gibibytes = math.ceil(size_in_bytes(settings.disk) / 2**30)
+    disk = {"volumeSize": f"{gibibytes}Gi", "volumeType": "gp3", "encrypted": True}
     return {
         "amiSelectorTerms": [{"alias": settings.ami}],
         "role": settings.role or f"KarpenterNodeRole-{settings.cluster}",

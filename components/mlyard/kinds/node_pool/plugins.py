@@ -43,10 +43,8 @@ def objects(stack: ResolvedStack, owner: Owner, pool: NodePool) -> list[Object]:
         return made
     plugin = _simulated(stack, pool, pool.gpu.per_node) if is_simulated else _nvidia(stack, pool)
     plugin["env"].append(templates.variable("CONFIG_FILE", f"/config/{_CONFIG}"))
-    plugin |= {
-        "volumeMounts": [{"name": "sockets", "mountPath": _SOCKETS}, {"name": "config", "mountPath": "/config"}],
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-    }
+    mounts = [{"name": "sockets", "mountPath": _SOCKETS}, {"name": "config", "mountPath": "/config"}]
+    plugin |= {"volumeMounts": mounts, "terminationMessagePolicy": "FallbackToLogsOnError"}
     pod = compact(
         containers=[plugin],
         volumes=[{"name": "sockets", "hostPath": {"path": _SOCKETS}}, {"name": "config", "configMap": {"name": name}}],
@@ -62,11 +60,8 @@ def objects(stack: ResolvedStack, owner: Owner, pool: NodePool) -> list[Object]:
     settings = {f"{resources.GROUP}/config": fingerprint({"config": config(pool), "mig": pool.sharing.mig})}
     template = {"metadata": {"labels": owner.labels, "annotations": settings}, "spec": pod}
     body = {"selector": {"matchLabels": {resources.NAME: pool.name}}, "template": template}
-    return [
-        *made,
-        owner.make("v1", "ConfigMap", name, data={_CONFIG: config(pool)}),
-        owner.make("apps/v1", "DaemonSet", name, spec=body),
-    ]
+    made.append(owner.make("v1", "ConfigMap", name, data={_CONFIG: config(pool)}))
+    return [*made, owner.make("apps/v1", "DaemonSet", name, spec=body)]
 
 
 def _nvidia(stack: ResolvedStack, pool: NodePool) -> Object:

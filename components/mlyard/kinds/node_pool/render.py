@@ -27,11 +27,8 @@ def objects(stack: ResolvedStack, resolved: ResolvedSpec[NodePool]) -> list[Obje
         simulated=cluster.gpus == "simulated",
     )
     supplier = karpenter.objects(stack, owner, pool, record) if not cluster.sandbox else []
-    return [
-        owner.make(resources.API_VERSION, "Pool", pool.name, spec=record),
-        *plugins.objects(stack, owner, pool),
-        *supplier,
-    ]
+    made = owner.make(resources.API_VERSION, "Pool", pool.name, spec=record)
+    return [made, *plugins.objects(stack, owner, pool), *supplier]
 
 
 def taints(pool: NodePool) -> list[Object]:

@@ -55,10 +55,8 @@ def _expanded(path: str, written: Range) -> tuple[str, ...]:
     is_whole = path != "memory" and low == int(low) and high == int(high)
     if not (written.step or written.factor or is_whole):
         raise ValueError("needs a step, or a factor such as 2")
-    step, factor = (
-        Decimal(0) if written.factor else _number(path, written.step or "1"),
-        Decimal(str(written.factor or 1)),
-    )
+    step = Decimal(0) if written.factor else _number(path, written.step or "1")
+    factor = Decimal(str(written.factor or 1))
     if low > high:
         raise ValueError(f"is empty, since min {written.min} is above max {written.max}; swap them")
     if low * factor + step <= low:

@@ -97,10 +97,8 @@ def _price_of_a_gpu(stack: ResolvedStack, pool: NodePool, profile: str | None) -
 
 def _client(stack: ResolvedStack, resolved: _Resolved) -> Object:
     experiment = resolved.spec
-    measured = {
-        "labelSelector": {"matchLabels": {resources.TASK_ROLE: "server"}},
-        "topologyKey": "kubernetes.io/hostname",
-    }
+    selector = {"matchLabels": {resources.TASK_ROLE: "server"}}
+    measured = {"labelSelector": selector, "topologyKey": "kubernetes.io/hostname"}
     apart = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": measured}]}
     more: Object = {"affinity": {"podAntiAffinity": apart}}
     if experiment.load.client:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 
 from mlyard.model import FieldNames, Model, Role, Service, Work, refers_to, values
-from mlyard.model.containers import BY_SHAPE, MAPPING_TAG, TEXT_TAG
+from mlyard.model.containers import AS_MAPPING, AS_TEXT, BY_SHAPE
 
 LATENCIES = ("p50", "p90", "p95", "p99", "mean")
 MEASURED = ("qps", "qpsPerCost", "rate", "errors", *LATENCIES)
@@ -29,10 +29,8 @@ class Range(Model):
     """The name under which a client of your own gets the value. Defaults to the end of the path, in capitals."""
 
 
-Parameter = Annotated[
-    Annotated[tuple[values.Text, ...], pydantic.Tag(TEXT_TAG)] | Annotated[Range, pydantic.Tag(MAPPING_TAG)],
-    BY_SHAPE,
-]
+Parameter = Annotated[Annotated[tuple[values.Text, ...], AS_TEXT] | Annotated[Range, AS_MAPPING], BY_SHAPE]
+_HeaderName = Annotated[str, values.matching(r"[\w-]+", "a header's name")]
 _HeaderText = Annotated[values.Text, values.matching(r"[ -~]*", "one line of ASCII text")]
 
 
@@ -40,9 +38,7 @@ class Http(Model):
     path: Annotated[str, values.matching(r"/[!-~]*", "a URL path: start it with '/', and encode spaces")] = "/"
     method: Annotated[str, values.matching(r"[A-Z]+", "a method, such as POST")] | None = None
     """Defaults to POST with a body, and else to GET."""
-    headers: dict[Annotated[str, values.matching(r"[\w-]+", "a header's name")], _HeaderText] = pydantic.Field(
-        default={}
-    )
+    headers: dict[_HeaderName, _HeaderText] = pydantic.Field(default={})
     body: str | None = None
     """As text. `$(BATCH)` stands for the batch size."""
     body_file: Annotated[values.RelativePath, refers_to("file")] | None = None

@@ -9,7 +9,7 @@ from mlyard.kinds.spark_job.spec import Driver, SparkJob
 from mlyard.model import Role
 from mlyard.model.code import is_shipped
 from mlyard.pods import code, images, job_sets, tasks, templates
-from mlyard.pods.metadata import Owner, compact
+from mlyard.pods.metadata import Owner, compact, role_binding
 from mlyard.resolved import ResolvedSpec, ResolvedStack
 
 _SCRIPT = f"{tasks.FILES}/spark.sh"
@@ -52,16 +52,11 @@ def pod_templates(stack: ResolvedStack, resolved: ResolvedSpec[SparkJob]) -> lis
     job = resolved.spec
     executors, driver = job.roles
     on_gpus = bool(templates.gpus_of(stack, executors))
-    main = {
-        "command": ["bash", _SCRIPT],
-        "args": None,
-        "env": [templates.variable("MLYARD_GPUS", str(job.executors.gpus))],
-    }
+    gpus = templates.variable("MLYARD_GPUS", str(job.executors.gpus))
+    main = {"command": ["bash", _SCRIPT], "args": None, "env": [gpus]}
     # Executors have the job's cloud identity, and no token for the API.
-    more = {
-        "metadata": {"labels": {resources.TASK_ROLE: "executor"}},
-        "spec": {"automountServiceAccountToken": False, "containers": [main]},
-    }
+    labels = {resources.TASK_ROLE: "executor"}
+    more = {"metadata": {"labels": labels}, "spec": {"automountServiceAccountToken": False, "containers": [main]}}
     executor = _pod(stack, resolved, executors, more)
     fields = {"MLYARD_POD_IP": "status.podIP", "MLYARD_POD_NAME": "metadata.name"}
     env = [{"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}} for name, path in fields.items()]
@@ -160,10 +155,7 @@ def _account(stack: ResolvedStack, job: SparkJob) -> str:
 def _rights(stack: ResolvedStack, owner: Owner, job: SparkJob) -> list[Object]:
     name, verbs = f"mlyard-spark-{job.name}", ["get", "list", "watch", "create", "patch", "delete", "deletecollection"]
     kinds = ["pods", "persistentvolumeclaims"] if _makes_claims(job) else ["pods"]
-    binding: Object = {
-        "roleRef": {"apiGroup": _RBAC, "kind": "Role", "name": name},
-        "subjects": [{"kind": "ServiceAccount", "name": _account(stack, job), "namespace": stack.namespace}],
-    }
+    binding = role_binding("Role", name, _account(stack, job), stack.namespace)
     return [
         *([] if job.service_account else [owner.make("v1", "ServiceAccount", name)]),
         owner.make(f"{_RBAC}/v1", "Role", name, rules=[{"apiGroups": [""], "resources": kinds, "verbs": verbs}]),

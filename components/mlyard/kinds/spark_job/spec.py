@@ -87,9 +87,9 @@ class Executors(Driver):
     def slots_by_gpus(self) -> int | None:
         if not self.gpus:
             return None
-        return (
-            self.gpus * int(1 / self.gpus_per_task) if self.gpus_per_task < 1 else int(self.gpus / self.gpus_per_task)
-        )
+        if self.gpus_per_task < 1:
+            return self.gpus * int(1 / self.gpus_per_task)
+        return int(self.gpus / self.gpus_per_task)
 
 
 class _Jar(Model):
@@ -148,10 +148,8 @@ class SparkJob(Run, _Jar):
     @property
     def roles(self) -> list[Role[Self]]:
         most = self.executors.max_replicas or self.executors.replicas
-        return [
-            Role(("executors",), self._as_run_by(self.executors), self.executors, most),
-            Role(("driver",), self._as_run_by(self.driver), self.driver, 1),
-        ]
+        executors = Role(("executors",), self._as_run_by(self.executors), self.executors, most)
+        return [executors, Role(("driver",), self._as_run_by(self.driver), self.driver, 1)]
 
     @property
     def object_names(self) -> list[tuple[FieldNames, str]]:
@@ -187,9 +185,8 @@ class SparkJob(Run, _Jar):
         if process.memory_overhead:
             return mebibytes(process.memory_overhead)
         prefix = "spark.executor" if isinstance(process, Executors) else "spark.driver"
-        written = self.conf.get(f"{prefix}.memoryOverheadFactor") or self.conf.get(
-            "spark.kubernetes.memoryOverheadFactor"
-        )
+        for_both = self.conf.get("spark.kubernetes.memoryOverheadFactor")
+        written = self.conf.get(f"{prefix}.memoryOverheadFactor") or for_both
         factor = float(written or (0.4 if self.is_python else 0.1))
         least = mebibytes(self.conf.get(f"{prefix}.minMemoryOverhead", _LEAST_OVERHEAD))
         return max(int(factor * mebibytes(process.memory)), least, _OVERHEAD_FOR_A_GPU * process.gpus)

@@ -61,10 +61,8 @@ def with_value(raw: bytes, file: str, number: int, path: Sequence[str], source: 
         text = text[:start] + (new.replace("\n", "\r\n") if "\r\n" in text else new) + text[end:]
     expected[number] = _with(expected[number], path, source)
     if _data(text) != expected:
-        raise MlyardError(
-            f"{file}: {'.'.join(path)} cannot be changed alone, as an anchor or its layout ties it to other values. "
-            "Edit it by hand."
-        )
+        cause = "an anchor or its layout ties it to other values"
+        raise MlyardError(f"{file}: {'.'.join(path)} cannot be changed alone, as {cause}. Edit it by hand.")
     # Python's own UTF-16 with a byte order mark is always little-endian.
     is_big_endian = raw.startswith(codecs.BOM_UTF16_BE)
     return f"\ufeff{text}".encode("utf-16-be") if is_big_endian else text.encode(json.detect_encoding(raw))

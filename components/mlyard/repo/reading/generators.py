@@ -132,9 +132,8 @@ def _copied(folder: Path, root: Path | None, out: Path) -> Path:
             # What the generator writes is told by its time.
             os.utime(target, (0, 0))
 
-    shutil.copytree(
-        folder, copy, copy_function=place, ignore=shutil.ignore_patterns(".git"), ignore_dangling_symlinks=True
-    )
+    no_git = shutil.ignore_patterns(".git")
+    shutil.copytree(folder, copy, copy_function=place, ignore=no_git, ignore_dangling_symlinks=True)
     return copy
 
 
@@ -206,24 +205,19 @@ def _read(generator: Generator, job: dict[str, Any]) -> Output:
             made.documents = [(name, Document(data, Position(label, 1))) for name, data in found]
         except ValueError as error:
             faults = [(1, [], str(error))]
-    made.problems = [
-        Problem(label, line, documents.field_name(path), message + ("" if path else _last_lines(out)))
-        for line, path, message in faults
-    ]
+    for line, path, message in faults:
+        said = message if path else message + _last_lines(out)
+        made.problems.append(Problem(label, line, documents.field_name(path), said))
     return dataclasses.replace(made, documents=[]) if faults else made
 
 
 def _zapps(folder: Path, output: Path) -> Iterator[tuple[str, Any]]:
     """Yield the ZApps that were written to files, or else printed. A generator that writes prints only progress."""
-    written = [
-        file
-        for file in sorted(folder.rglob("*"))
-        if file.suffix in (".json", ".zapp") and file.is_file() and not file.is_symlink() and file.stat().st_mtime
-    ]
+    candidates = (file for file in sorted(folder.rglob("*")) if file.suffix in (".json", ".zapp"))
+    written = [file for file in candidates if file.is_file() and not file.is_symlink() and file.stat().st_mtime]
     found = [(file.name, each) for file in written for each in _values(file, f"what it wrote to {file.name}")]
-    found = [pair for pair in found if zapp.is_a_zapp(pair[1])] or [
-        ("", each) for each in _values(output, "its output")
-    ]
+    found = [pair for pair in found if zapp.is_a_zapp(pair[1])]
+    found = found or [("", each) for each in _values(output, "its output")]
     if not found:
         raise ValueError("prints no ZApp and writes none; make it do one of the two")
     yield from found
@@ -241,9 +235,8 @@ def _values(file: Path, what: str) -> Iterator[Any]:
     except (ValueError, RecursionError) as error:
         line = getattr(error, "lineno", 1)
         start_of_it = blanked(text.split("\n")[line - 1][:200])
-        raise ValueError(
-            f"{what} is not JSON at line {line} ({start_of_it!r}); print messages to standard error"
-        ) from None
+        fix = "print messages to standard error"
+        raise ValueError(f"{what} is not JSON at line {line} ({start_of_it!r}); {fix}") from None
 
 
 def _last_lines(out: Path) -> str:

@@ -188,16 +188,13 @@ def read_repository(
                 is_named_app = path.name in ("app.yaml", "app.yml")
                 contents.add(path, prefix + label, drafts.get(path), only_if_spec=may_be_data and not is_named_app)
     with_specs = {file.parent for file in contents.files if file.suffix.lower() in _YAML}
-    with_specs |= {
-        path.parent for path, _ in scripts if path.name == generators.NATIVE and looks_like_a_spec(path, b"")
-    }
-    wanted = [
-        generators.Generator(
-            path, prefix + label, own if isinstance(own := options.get(path.parent.name), dict) else {}
-        )
-        for path, label in scripts
-        if generators.is_generator(path, is_alone=path.parent not in with_specs)
-    ]
+    native = (path for path, _ in scripts if path.name == generators.NATIVE)
+    with_specs |= {path.parent for path in native if looks_like_a_spec(path, b"")}
+    wanted = []
+    for path, label in scripts:
+        if generators.is_generator(path, is_alone=path.parent not in with_specs):
+            own = options.get(path.parent.name)
+            wanted.append(generators.Generator(path, prefix + label, own if isinstance(own, dict) else {}))
     contents.generate(wanted, root)
     return contents.finish(options)
 

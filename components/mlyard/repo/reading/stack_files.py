@@ -69,9 +69,8 @@ def read(name: str, path: Path, root: Path, problems: list[Problem], raw: bytes 
         if key.startswith(PREFIX):
             ours.put(setting, value, config.positions[key])
         elif setting in known and (not owner or closest(owner, [PREFIX])):
-            problems.append(
-                file.problem(("config", key), f"mlyard does not read this; did you mean {PREFIX}{setting}?")
-            )
+            message = f"mlyard does not read this; did you mean {PREFIX}{setting}?"
+            problems.append(file.problem(("config", key), message))
     document = Document(ours, file.start)
     for field in _respelled_by_pulumi(ours):
         message = "`pulumi config set` would rewrite this value in its own spelling; quote it"
@@ -120,9 +119,8 @@ def _conflicts(file: StackFile) -> list[Problem]:
         return found
     registry = file.settings.registry
     if file.settings.images.builder == "pulumi" and not (registry.url or registry.host):
-        message = (
-            "the pulumi builder cannot push to a node port; add a url or host, or set mlyard:images builder: docker"
-        )
+        fix = "add a url or host, or set mlyard:images builder: docker"
+        message = f"the pulumi builder cannot push to a node port; {fix}"
         found.append(file.problem(("registry",), message))
     if registry.password and file.settings.secrets[registry.password.secret].existing:
         message = "must be a secret that Pulumi holds, since the builder needs its value"

@@ -9,13 +9,13 @@ from pydantic_core import ErrorDetails
 from mlyard.documents import Document
 from mlyard.model import Model
 from mlyard.model.base import References
-from mlyard.model.containers import ENVIRONMENT_TAG, EXPANDED_TAG, MAPPING_TAG, TEXT_TAG
+from mlyard.model.containers import TAGS
 from mlyard.problems import Problem, closest, suggestion
 
 M = TypeVar("M", bound=Model)
 
 # pydantic puts these steps in the path of an error, though no file has them.
-_NOT_WRITTEN = (TEXT_TAG, MAPPING_TAG, EXPANDED_TAG, ENVIRONMENT_TAG, "[key]")
+_NOT_WRITTEN = (*TAGS, "[key]")
 _A_MAPPING = "must be a mapping, written `key: value` or `{key: value}`"
 _A_WHOLE_NUMBER = "must be a whole number"
 _TRUE_OR_FALSE = "must be true or false"
@@ -41,11 +41,8 @@ def validate(model: type[M], document: Document, references: References, problem
         return model.model_validate(document.data, context=references, by_name=False)
     except pydantic.ValidationError as invalid:
         errors = invalid.errors(include_url=False)
-    misspelled = {
-        (*error["loc"][:-1], closest(str(error["loc"][-1]), error["input"].known))
-        for error in errors
-        if error["type"] == "extra_forbidden"
-    }
+    unknown = [error for error in errors if error["type"] == "extra_forbidden"]
+    misspelled = {(*error["loc"][:-1], closest(str(error["loc"][-1]), error["input"].known)) for error in unknown}
     for error in errors:
         if not (error["type"] == "missing" and error["loc"] in misspelled):
             path = [step for step in error["loc"] if step not in _NOT_WRITTEN]

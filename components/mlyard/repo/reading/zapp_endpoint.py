@@ -29,9 +29,8 @@ def faults(application: Any) -> list[str]:
     problems: list[Problem] = []
     document = documents.Document(application, Position("", 1))
     if native := foreign.placed(document, zapp.convert(application), problems):
-        validation.validate(
-            KINDS[native.data["kind"]].model, native, References("", Path("/"), Path("/"), {}), problems
-        )
+        model = KINDS[native.data["kind"]].model
+        validation.validate(model, native, References("", Path("/"), Path("/"), {}), problems)
     return [f"{each.field}: {each.message}".removeprefix(": ") for each in problems if each.severity == "error"]
 
 
@@ -64,9 +63,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def _answer(self, status: HTTPStatus, content: dict[str, str] | str) -> None:
         body = (content if isinstance(content, str) else json.dumps(content)).encode(errors="replace")
         self.send_response(status)
-        self.send_header(
-            "Content-Type", "text/plain; charset=utf-8" if isinstance(content, str) else "application/json"
-        )
+        content_type = "text/plain; charset=utf-8" if isinstance(content, str) else "application/json"
+        self.send_header("Content-Type", content_type)
         self.send_header("Content-Length", str(len(body)))
         self.send_header("Connection", "close")
         self.end_headers()

@@ -43,11 +43,8 @@ class Folder:
             elif self.manifest:
                 message = f"there is no ZApp {offer.description!r} here; {suggestion(offer.description, by_file)}"
                 problems.append(self.manifest.problem(("zapps", index, "description"), message))
-        stale = {
-            name
-            for name, each in self.written.items()
-            if by_file[name] is not each or str(each.data.get("name")) in fresh
-        }
+        stale = {name for name, each in self.written.items() if by_file[name] is not each}
+        stale |= {name for name, each in self.written.items() if str(each.data.get("name")) in fresh}
         own = [pair for pair in self.written.items() if pair[0] not in stale] + self.generated
         made += [(each, zapp.convert(each.data), None) for name, each in own if name not in listed]
         for document, converted, offered in made:
@@ -66,9 +63,8 @@ class Folder:
     def _given(self, offer: zapp_schema.Offer, options: Mapping[str, Any]) -> dict[str, str]:
         name = zapp_shop.name_of(offer)
         given = options[name] if isinstance(options.get(name), dict) else {}
-        checked = {
-            each.name: zapp_shop.why_refused(each, given[each.name]) for each in offer.parameters if each.name in given
-        }
+        used = [each for each in offer.parameters if each.name in given]
+        checked = {each.name: zapp_shop.why_refused(each, given[each.name]) for each in used}
         self.refused[name] = {key: reason for key, reason in checked.items() if reason}
         return {key: str(given[key]) for key, reason in checked.items() if not reason}
 

@@ -42,10 +42,8 @@ class Pins:
             if not self._history.is_fixed(ref):
                 raise ValueError(f"{ref!r} is a branch, which moves; pin a tag or a commit, such as {commit}")
             revision = self._history.revision(commit)
-            self._by_ref[ref] = (
-                revision,
-                spec_files.read_repository(revision.root, {}, f"{git.short(commit)}:", options),
-            )
+            contents = spec_files.read_repository(revision.root, {}, f"{git.short(commit)}:", options)
+            self._by_ref[ref] = revision, contents
         revision, contents = self._by_ref[ref]
         matches = [entry for entry in contents.entries if entry.name == name]
         if len(matches) != 1:

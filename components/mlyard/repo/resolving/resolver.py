@@ -52,9 +52,8 @@ class Resolver:
         present = {entry.name for entry in self.contents.entries}
         entries = [*self.contents.entries, *(entry for name, entry in pinned.items() if name not in present)]
         included = [pinned.get(entry.name, entry) for entry in self._included(file, entries, problems)]
-        overrides = self._overrides(
-            file, {*present, *pinned, *(name for kind in KINDS.values() for name in kind.implies)}, problems
-        )
+        implied = {name for kind in KINDS.values() for name in kind.implies}
+        overrides = self._overrides(file, {*present, *pinned, *implied}, problems)
         included = [_overridden(entry, overrides, file) for entry in (*included, *extra)]
         if not standalone:
             included += [_overridden(each, overrides, file) for each in _implied(included, present | pinned.keys())]
@@ -120,20 +119,17 @@ class Resolver:
         """Check the stack's options, but not a pinned generator's: it may have some that the present one lacks."""
         declared = self.contents.options
         for key, given in file.section("options").items():
-            yield from (
-                file.problem(("options", key, name), why) for name, why in self.contents.refused.get(key, {}).items()
-            )
+            for name, why in self.contents.refused.get(key, {}).items():
+                yield file.problem(("options", key, name), why)
             if key in pinned or not self.contents.complete or not isinstance(given, dict):
                 continue
             if key not in declared:
-                yield file.problem(
-                    ("options", key), f"no generator's folder or shop app has this name; {suggestion(key, declared)}"
-                )
+                message = f"no generator's folder or shop app has this name; {suggestion(key, declared)}"
+                yield file.problem(("options", key), message)
                 continue
             for name in given.keys() - declared[key].keys():
-                yield file.problem(
-                    ("options", key, name), f"there is no such option; {suggestion(name, declared[key])}"
-                )
+                message = f"there is no such option; {suggestion(name, declared[key])}"
+                yield file.problem(("options", key, name), message)
 
     def _overrides(self, file: StackFile, names: set[str], problems: list[Problem]) -> dict[str, object]:
         usable: dict[str, object] = {}

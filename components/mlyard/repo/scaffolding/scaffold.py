@@ -40,9 +40,8 @@ def init(folder: Path, *, examples: bool) -> list[Path]:
     if examples:
         # A wheel carries the examples. In a checkout they are the project's own specs.
         home = _PACKAGE / "examples" if (_PACKAGE / "examples").is_dir() else _PACKAGE.parent.parent
-        files |= {
-            name: content for top in spec_files.SPEC_FOLDERS for name, content in _files(home, home / top).items()
-        }
+        for top in spec_files.SPEC_FOLDERS:
+            files |= _files(home, home / top)
     written = _write(folder, {name: content for name, content in files.items() if not (folder / name).exists()})
     if shutil.which("git") and not any((each / ".git").exists() for each in (folder, *folder.resolve().parents)):
         subprocess.run(["git", "init", "--quiet", "--initial-branch=main", folder], check=False)
@@ -113,9 +112,8 @@ def kind_called(word: str) -> str:
 def write_schemas(root: Path) -> list[Path]:
     schemas = {"schemas/spec.json": schema.spec_schema(), "schemas/stack.json": schema.stack_schema()}
     files = {name: json.dumps(each, indent=2).encode() + b"\n" for name, each in schemas.items()}
-    return _write(
-        root, {n: new for n, new in files.items() if not (root / n).exists() or (root / n).read_bytes() != new}
-    )
+    stale = [name for name, new in files.items() if not (root / name).exists() or (root / name).read_bytes() != new]
+    return _write(root, {name: files[name] for name in stale})
 
 
 def _filled(template: Path, name: str) -> dict[str, bytes]:

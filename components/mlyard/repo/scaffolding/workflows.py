@@ -61,9 +61,8 @@ def files(repository: Repository) -> dict[str, str]:
     try:
         order = list(graphlib.TopologicalSorter(after).static_order())
     except graphlib.CycleError as error:
-        raise MlyardError(
-            f"Stacks wait for each other: {' → '.join(error.args[1])}. Correct `after` in mlyard:ci."
-        ) from None
+        cycle = " → ".join(error.args[1])
+        raise MlyardError(f"Stacks wait for each other: {cycle}. Correct `after` in mlyard:ci.") from None
     folder = repository.root.relative_to(repository.history.top() or repository.root).as_posix()
     jobs = _Jobs(folder, _checkout_options(repository.history.top() or repository.root))
     in_order = [managed[name] for name in order]
@@ -92,9 +91,8 @@ def files(repository: Repository) -> dict[str, str]:
         + _as_yaml({"name": f"mlyard {name}", "on": on, "permissions": {}, **more, "jobs": its_jobs})
         for name, (on, more, its_jobs) in workflows.items()
     }
-    return made | {
-        REQUIREMENTS: f"# Where the workflows get mlyard. A Git URL with a commit works.\n{_requirement()}\n"
-    }
+    comment = "# Where the workflows get mlyard. A Git URL with a commit works."
+    return made | {REQUIREMENTS: f"{comment}\n{_requirement()}\n"}
 
 
 def outdated(repository: Repository) -> dict[Path, str]:
@@ -170,11 +168,8 @@ class _Jobs:
         return self._on_stack("preview", stack, ci, command, {"needs": "diff", "if": _IS_OWN_BRANCH})
 
     def up(self, stack: Stack, ci: Ci, after: list[str]) -> Mapping:
-        settings = {
-            "needs": ["validate", *(f"up-{each}" for each in after)],
-            "if": "github.ref == 'refs/heads/main'",
-            "environment": stack.name,
-        }
+        needs = ["validate", *(f"up-{each}" for each in after)]
+        settings = {"needs": needs, "if": "github.ref == 'refs/heads/main'", "environment": stack.name}
         job = self._on_stack("up", stack, ci, f'mlyard "$COMMAND" --stack {stack.name}', settings)
         job["steps"][-1]["env"]["COMMAND"] = "${{ inputs.recover && 'recover' || 'up' }}"
         return job
@@ -215,17 +210,12 @@ def _logins(stack: Stack, ci: Ci, *, writes: bool) -> Iterator[Mapping]:
         content = {"CONTENT": f"${{{{ secrets.{ci.kubeconfig_secret} }}}}"}
         yield {"name": "Save the kubeconfig", "run": _KUBECONFIG, "env": content}
     if aws := ci.aws:
-        yield {
-            "uses": _AWS,
-            "with": {"role-to-assume": aws.role if writes else aws.read_role, "aws-region": aws.region},
-        }
+        role = aws.role if writes else aws.read_role
+        yield {"uses": _AWS, "with": {"role-to-assume": role, "aws-region": aws.region}}
         if aws.eks_cluster:
             command = 'aws eks update-kubeconfig --name "$CLUSTER" --alias "$CONTEXT"'
-            yield {
-                "name": "Log in to EKS",
-                "run": command,
-                "env": {"CLUSTER": aws.eks_cluster, "CONTEXT": stack.context},
-            }
+            variables = {"CLUSTER": aws.eks_cluster, "CONTEXT": stack.context}
+            yield {"name": "Log in to EKS", "run": command, "env": variables}
         if writes and ".dkr.ecr." in (host := stack.settings.registry.address.partition("/")[0]):
             command = 'aws ecr get-login-password | docker login --username AWS --password-stdin "$REGISTRY"'
             yield {"name": "Log in to ECR", "run": command, "env": {"REGISTRY": host}}

@@ -2,10 +2,11 @@
 
 import datetime
 import enum
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 Object = dict[str, Any]
+Labels = Mapping[str, str] | None
 Key = tuple[str, str | None, str]
 """An object's kind, namespace and name."""
 

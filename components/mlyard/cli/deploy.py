@@ -30,6 +30,7 @@ PulumiArguments = Annotated[list[str] | None, typer.Argument(metavar="[-- PULUMI
 AllowOption = Annotated[
     list[Guard] | None, typer.Option(help="Pass this guard. None that protects data can be passed.")
 ]
+_DELETE_DATA = typer.Option("--delete-data", help="Also delete volumes, stored images and the record of runs.")
 
 
 def up(
@@ -58,9 +59,7 @@ def recover(
 
 def destroy(
     stack: StackOption = "local",
-    delete_data: Annotated[
-        bool, typer.Option("--delete-data", help="Also delete volumes, stored images and the record of runs.")
-    ] = False,
+    delete_data: Annotated[bool, _DELETE_DATA] = False,
     yes: YesOption = False,
 ) -> None:
     """Stop and remove what the stack runs. Protected volumes, stored images and the record of runs stay."""

@@ -33,6 +33,9 @@ class Algorithm(enum.StrEnum):
     RANDOM = "random"
 
 
+_STOP_EARLY = typer.Option("--stop-early", help="As on a cluster, when little is left to gain.")
+
+
 @app.command()
 def results(
     name: Name,
@@ -101,9 +104,7 @@ def replay(
     seed: Annotated[int, typer.Option(min=0)] = 0,
     algorithm: Algorithm = Algorithm.MODEL,
     learn_from: Annotated[list[Path] | None, typer.Option(metavar="OTHER.csv")] = None,
-    stop_early: Annotated[
-        bool, typer.Option("--stop-early", help="As on a cluster, when little is left to gain.")
-    ] = False,
+    stop_early: Annotated[bool, _STOP_EARLY] = False,
     output: FormatOption = Format.TEXT,
 ) -> None:
     """Run the search against recorded results, with no cluster. A row with empty metrics is a failed trial."""

@@ -13,6 +13,13 @@ from mlyard.cli.output import Format, FormatOption, StackOption, print_json, pri
 from mlyard.errors import MlyardError
 from mlyard.text import as_yaml, decode, printable
 
+_KIND_AND_NAME = typer.Argument(metavar="[KIND] NAME", help="KIND: app, job, tfjob, spark, experiment, volume or pool.")
+_FROM = typer.Option("--from", metavar="APP", help="In place of KIND: an app to copy.")
+_CODE = typer.Option(metavar="FOLDER", help="A project that exists already, for the job to run.")
+_ONE_APP = typer.Argument(help="Only this app, with its README and what its options mean.")
+_SERVE = typer.Option("--serve", help="Answer Zoe's validation endpoint instead, on loopback.")
+_FILES = typer.Option("--files", help="List what one spec's working directory starts with instead.")
+
 
 def init(
     folder: Annotated[Path, typer.Argument(help="Where to make it.")] = Path(),
@@ -33,16 +40,9 @@ def init(
 
 
 def new(
-    words: Annotated[
-        list[str],
-        typer.Argument(metavar="[KIND] NAME", help="KIND: app, job, tfjob, spark, experiment, volume or pool."),
-    ],
-    source: Annotated[
-        str | None, typer.Option("--from", metavar="APP", help="In place of KIND: an app to copy.")
-    ] = None,
-    code: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="A project that exists already, for the job to run.")
-    ] = None,
+    words: Annotated[list[str], _KIND_AND_NAME],
+    source: Annotated[str | None, _FROM] = None,
+    code: Annotated[Path | None, _CODE] = None,
 ) -> None:
     """Write a spec that works as it is, to edit from there."""
     from mlyard.repo import Repository
@@ -64,16 +64,11 @@ def new(
             written = scaffold.new(repository, *words)
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
-    for path in written:
-        print(f"wrote {path}", file=sys.stderr)
-    for guess in guesses:
-        print(guess, file=sys.stderr)
+    print(*(f"wrote {path}" for path in written), *guesses, sep="\n", file=sys.stderr)
 
 
 def catalog(
-    name: Annotated[
-        str | None, typer.Argument(help="Only this app, with its README and what its options mean.")
-    ] = None,
+    name: Annotated[str | None, _ONE_APP] = None,
     output: FormatOption = Format.TEXT,
 ) -> None:
     """List the repository's apps, with their versions, READMEs, logos and options."""
@@ -109,9 +104,7 @@ def validate(
     paths: Annotated[list[Path] | None, typer.Argument(help="Only these files or folders.")] = None,
     stack: Annotated[str | None, typer.Option("--stack", "-s", help="Only this stack. By default, all.")] = None,
     output: FormatOption = Format.TEXT,
-    serve: Annotated[
-        bool, typer.Option("--serve", help="Answer Zoe's validation endpoint instead, on loopback.")
-    ] = False,
+    serve: Annotated[bool, _SERVE] = False,
     port: Annotated[int, typer.Option(min=0, max=65535, help="For --serve.")] = 5001,
 ) -> None:
     """Report every problem in the specs and stack files. Given files, it also works outside a repository."""
@@ -141,9 +134,7 @@ def render(
     names: Annotated[list[str] | None, typer.Argument(help="Only these specs.")] = None,
     stack: StackOption = "local",
     output: Annotated[str, typer.Option("--format", help="yaml or json.")] = "yaml",
-    files: Annotated[
-        bool, typer.Option("--files", help="List what one spec's working directory starts with instead.")
-    ] = False,
+    files: Annotated[bool, _FILES] = False,
 ) -> None:
     """Print the stack's Kubernetes objects. Secrets are printed without their values."""
     from mlyard import problems
@@ -170,7 +161,6 @@ def render(
 
 
 def _print_files(sizes: dict[str, int], *, as_json: bool) -> None:
-
     if as_json:
         print_json({"files": [{"path": path, "size": size} for path, size in sizes.items()]})
     else:

@@ -20,10 +20,13 @@ class Framework(enum.StrEnum):
     NONE = "none"
 
 
+_TARGET = typer.Argument(metavar="PROGRAM|SPEC", help="A file, a folder, a path in the image, or a spec.")
+_LIKE = typer.Option(help="The job to take image, volumes and variables from. By default, the one beside it.")
+_CODE = typer.Option(metavar="FOLDER", help="Ship this whole folder as the working directory.")
+
+
 def submit(
-    target: Annotated[
-        str, typer.Argument(metavar="PROGRAM|SPEC", help="A file, a folder, a path in the image, or a spec.")
-    ],
+    target: Annotated[str, _TARGET],
     arguments: Annotated[list[str] | None, typer.Argument(metavar="[-- ARG...]", show_default=False)] = None,
     workers: Annotated[int | None, typer.Option(help="How many workers.")] = None,
     ps: Annotated[int | None, typer.Option(help="How many parameter servers. Leave out for all-reduce.")] = None,
@@ -32,10 +35,7 @@ def submit(
     memory: str | None = None,
     pool: str | None = None,
     image: Annotated[str | None, typer.Option(help="By default that of --like, or else TensorFlow's own.")] = None,
-    like: Annotated[
-        str | None,
-        typer.Option(help="The job to take image, volumes and variables from. By default, the one beside it."),
-    ] = None,
+    like: Annotated[str | None, _LIKE] = None,
     volume: Annotated[list[str] | None, typer.Option(metavar="PATH=VOLUME")] = None,
     env: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE")] = None,
     framework: Framework | None = None,
@@ -46,9 +46,7 @@ def submit(
     save: Annotated[bool, typer.Option("--save", help="Write it as a spec under apps/, and start nothing.")] = False,
     stack: StackOption = "local",
     output: FormatOption = Format.TEXT,
-    code: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="Ship this whole folder as the working directory.")
-    ] = None,
+    code: Annotated[Path | None, _CODE] = None,
 ) -> None:
     """Start a run that is not in Git, and follow its log. Ctrl-C leaves it running, and no `up` removes it."""
     from mlyard.pods.metadata import compact

@@ -10,17 +10,15 @@ from typing import Annotated, Any
 
 import typer
 
+from mlyard.cli import output as show
 from mlyard.cli.output import (
     BrowserOption,
     Format,
     FormatOption,
     RunOption,
     StackOption,
-    print_details,
     print_json,
     print_table,
-    show_url,
-    status_table,
     table,
 )
 from mlyard.errors import MlyardError
@@ -28,6 +26,7 @@ from mlyard.tools.process import last_lines, say
 
 Target = Annotated[str, typer.Argument(metavar="NAME[/PART]", help="A spec, with a service or a pod such as worker-1.")]
 _POLL_SECONDS = 1
+_PORT = typer.Option(help="The name of the service's port. By default, its default or first.")
 
 
 def status(
@@ -52,9 +51,9 @@ def status(
             else:
                 if watch and shown is not None:
                     print("\x1b[H\x1b[2J" if sys.stdout.isatty() else "\n", end="")
-                print_table(status_table(rows))
+                print_table(show.status_table(rows))
                 for row in rows if names else ():
-                    print_details(row)
+                    show.print_details(row)
             sys.stdout.flush()
             shown = news
         if not watch:
@@ -146,9 +145,7 @@ def wait(
 def open_port(
     target: Target,
     stack: StackOption = "local",
-    port: Annotated[
-        str | None, typer.Option(help="The name of the service's port. By default, its default or first.")
-    ] = None,
+    port: Annotated[str | None, _PORT] = None,
     local_port: Annotated[int, typer.Option(min=0, max=65535, help="By default, any free one.")] = 0,
     browser: BrowserOption = True,
     output: FormatOption = Format.TEXT,
@@ -167,7 +164,7 @@ def open_port(
         raise MlyardError(f"{endpoint.port} is a UDP port, which Kubernetes cannot forward. {fix}")
     with kubectl.port_forward(deployed, f"pod/{pod['metadata']['name']}", endpoint.number, local_port) as forward:
         url = endpoints.forwarded(api, deployed, target.partition("/")[0], endpoint, forward.port)
-        show_url(url, browser=browser, output=output)
+        show.print_url(url, browser=browser, output=output)
         # A signal that comes just before one long wait would not be handled until that has ended.
         while forward.process.poll() is None:
             time.sleep(0.2)

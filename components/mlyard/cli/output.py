@@ -103,7 +103,7 @@ def _commit(written: str | None, pinned: bool = False) -> str:
     return f"{git.described(written)} (pinned)" if pinned else git.described(written)
 
 
-def show_url(url: str, *, browser: bool, output: Format = Format.TEXT) -> None:
+def print_url(url: str, *, browser: bool, output: Format = Format.TEXT) -> None:
     print(json.dumps({"url": url}) if output is Format.JSON else url, flush=True)
     print("Press Ctrl-C to stop.", file=sys.stderr)
     if browser and sys.stdout.isatty() and (sys.platform == "darwin" or "DISPLAY" in os.environ):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from mlyard.cli.output import BrowserOption, StackOption, show_url
+from mlyard.cli.output import BrowserOption, StackOption, print_url
 from mlyard.errors import MlyardError
 
 
@@ -27,5 +27,5 @@ def ui(
         listener = socket.create_server(("127.0.0.1", port))
     except OSError:
         raise MlyardError(f"Port {port} cannot be used. Choose another with --port.") from None
-    show_url(f"http://127.0.0.1:{listener.getsockname()[1]}", browser=browser)
+    print_url(f"http://127.0.0.1:{listener.getsockname()[1]}", browser=browser)
     web.run_app(dashboard.application(), sock=listener, print=None, access_log=None, shutdown_timeout=1)

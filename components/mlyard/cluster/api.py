@@ -19,7 +19,7 @@ from kubernetes.client.configuration import Configuration
 from kubernetes.client.exceptions import ApiException
 from kubernetes.config import config_exception, incluster_config, kube_config
 
-from mlyard.api import Object, resources
+from mlyard.api import Labels, Object, resources
 from mlyard.errors import MlyardError
 
 _API_VERSIONS = {
@@ -107,7 +107,7 @@ class Api:
         self,
         kind: str,
         namespace: str | None = None,
-        labels: Mapping[str, str] | None = None,
+        labels: Labels = None,
         *,
         metadata_only: bool = False,
         fields: str = "",

@@ -29,7 +29,7 @@ def read(
     request: Request,
     project: str = "",
     is_mlyards: Callable[[File], bool] = lambda _: False,
-    drafts: Mapping[Path, bytes] | None = None,
+    drafts: trees.Drafts = None,
 ) -> tuple[BuildContext, list[Finding]]:
     """Return the context with no build arguments, and what is wrong with it. `drafts` stand in for files on disk."""
     folder = request.folder

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from mlyard.content import bundles, contexts, environments, hints, omissions, programs, remote, trees
@@ -44,12 +44,7 @@ class Reader:
     """Reads the inputs of one project's specs. A folder that several specs share is read once."""
 
     def __init__(
-        self,
-        tree: Tree,
-        project: str,
-        root: Path,
-        spec_files: Collection[Path],
-        drafts: Mapping[Path, bytes] | None = None,
+        self, tree: Tree, project: str, root: Path, spec_files: Collection[Path], drafts: trees.Drafts = None
     ) -> None:
         self.tree, self._project, self._drafts = tree, project, drafts
         self._spec_files = {str(file) for file in spec_files}
@@ -70,7 +65,7 @@ class Reader:
         for role in model.roles:
             if isinstance(service := role.container, Service) and service.program and not service.code:
                 with _reported(inputs, field := (*role.path, "program")):
-                    files = self._collect(inputs, field, [service.program], (), service.args, folder)
+                    files = self._collect(inputs, field, [service.program], (), list(service.args), folder)
                     inputs.code[role.path] = Bundle(folder, {}, files)
         if isinstance(model, Run) and has_files and not model.code:
             with _reported(inputs, ("program",)):
@@ -157,13 +152,7 @@ class Reader:
                 inputs.files_with_comments = former
 
     def _collect(
-        self,
-        inputs: Inputs,
-        field: FieldPath,
-        own: list[str],
-        patterns: tuple[str, ...],
-        args: Iterable[str],
-        folder: Path,
+        self, inputs: Inputs, field: FieldPath, own: list[str], patterns: tuple[str, ...], args: list[str], folder: Path
     ) -> dict[str, bytes]:
         if not (own or patterns):
             return {}
@@ -176,7 +165,7 @@ class Reader:
             for name, file in tree.files(folder).items()
             if name not in files and file not in in_images and not self._is_mlyards(file)
         ]
-        inputs.warn(field, hints.left_behind(files, omissions.without_litter(others), list(args)))
+        inputs.warn(field, hints.left_behind(files, omissions.without_litter(others), args))
         return files
 
     def _is_mlyards(self, file: File) -> bool:

@@ -10,13 +10,17 @@ import hashlib
 import os
 import shutil
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from mlyard.content import git
 
+T = TypeVar("T")
 REGULAR, EXECUTABLE, LINK, SUBMODULE = "100644", "100755", "120000", "160000"
+
+Drafts = Mapping[Path, bytes] | None
+"""Contents that stand in for files on disk, while an edit is checked."""
 
 # With these attributes, a checkout writes other bytes than Git stores, on every machine.
 _CHANGE_A_CHECKOUT = ("filter", "ident", "working-tree-encoding")
@@ -306,30 +310,24 @@ def tree_of(project: Path, history: git.History) -> Tree:
 
 
 def blobs(files: Mapping[str, File]) -> dict[str, str]:
-    return {
-        name: blob
-        for tree, its in _by_tree(files).items()
-        for name, blob in zip(its, tree.blobs(list(its.values())), strict=True)
-    }
+    return _by_tree(files, lambda tree, its: tree.blobs(its))
 
 
 def clean_copies(files: Mapping[str, File]) -> dict[str, Path]:
-    return {
-        name: path
-        for tree, its in _by_tree(files).items()
-        for name, path in zip(its, tree.clean_copies(list(its.values())), strict=True)
-    }
+    return _by_tree(files, lambda tree, its: tree.clean_copies(its))
 
 
 def clean_copy(file: File) -> Path:
     return file.tree.clean_copies([file])[0]
 
 
-def _by_tree(files: Mapping[str, File]) -> dict[Tree, dict[str, File]]:
-    grouped: dict[Tree, dict[str, File]] = {}
-    for name, file in files.items():
-        grouped.setdefault(file.tree, {})[name] = file
-    return grouped
+def _by_tree(files: Mapping[str, File], ask: Callable[[Tree, list[File]], list[T]]) -> dict[str, T]:
+    """Ask each repository or submodule once about all its files."""
+    answers: dict[str, T] = {}
+    for tree in dict.fromkeys(file.tree for file in files.values()):
+        its = {name: file for name, file in files.items() if file.tree is tree}
+        answers.update(zip(its, ask(tree, list(its.values())), strict=True))
+    return answers
 
 
 def _mode_on_disk(path: Path) -> str:

@@ -21,9 +21,7 @@ PROJECT_FILES = ("Pulumi.yaml", "Pulumi.yml")
 
 
 class Repository:
-    def __init__(
-        self, root: Path, drafts: Mapping[Path, bytes] | None = None, history: git.History | None = None
-    ) -> None:
+    def __init__(self, root: Path, drafts: trees.Drafts = None, history: git.History | None = None) -> None:
         """`drafts` stand in for spec files and stack files, so that an edit is checked before it is written."""
         self.root = root.resolve()
         self.history = history or git.History(self.root)

@@ -1,7 +1,6 @@
 """Read the specs that a stack takes from a tag or commit, and check the images that were promoted with them."""
 
 import dataclasses
-from collections.abc import Mapping
 from pathlib import Path
 
 from mlyard import spec
@@ -11,7 +10,7 @@ from mlyard.problems import Problem, suggestion
 from mlyard.repo.reading import spec_files
 from mlyard.repo.reading.spec_files import Contents, Entry
 from mlyard.repo.reading.stack_files import StackFile
-from mlyard.resolved import Pinned
+from mlyard.resolved import Pinned, ResolvedSpec
 
 
 class Pins:
@@ -58,16 +57,11 @@ def image_name(image: str | spec.Build | spec.Environment, context: BuildContext
     return f"{context.name}:{context.tag(platform)}" if context else str(image).partition("@")[0]
 
 
-def pinned(
-    file: StackFile,
-    model: spec.Spec,
-    builds: Mapping[tuple[str, ...], BuildContext],
-    revision: git.Revision,
-    problems: list[Problem],
-) -> Pinned | None:
+def pinned(file: StackFile, resolved: ResolvedSpec, revision: git.Revision, problems: list[Problem]) -> Pinned | None:
     """Return the spec's pin. A promoted image must be the one that the spec asks for after this stack's overrides."""
     if file.settings is None:
         return None
+    model, builds = resolved.spec, resolved.builds
     pin, roles = file.settings.pins[model.name], {role.name: role for role in model.roles}
     for name, reference in pin.images.items():
         if (role := roles.get(name)) is None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import fnmatch
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from mlyard import documents
@@ -28,7 +28,7 @@ class Resolver:
         root: Path,
         contents: Contents,
         history: git.History | None = None,
-        drafts: Mapping[Path, bytes] | None = None,
+        drafts: trees.Drafts = None,
         tree: trees.Tree | None = None,
     ) -> None:
         self._project = project
@@ -81,8 +81,7 @@ class Resolver:
             references = References(file.name, root, entry.folder, names, excluded, entry.has_files, reader.tree, code)
             if resolved := _resolve_spec(entry, reader, references, problems):
                 if entry.revision:
-                    pin = pins.pinned(file, resolved.spec, resolved.builds, entry.revision, problems)
-                    resolved = dataclasses.replace(resolved, pin=pin)
+                    resolved = dataclasses.replace(resolved, pin=pins.pinned(file, resolved, entry.revision, problems))
                 specs.setdefault(entry.name, resolved)
         if file.settings is None:
             return None

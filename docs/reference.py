@@ -1,5 +1,6 @@
 """Write reference.md from the models and the commands."""
 
+import importlib
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -50,6 +51,15 @@ def _commands(command: Any, path: str) -> Iterator[str]:
     yield ""
 
 
+def _python() -> Iterator[str]:
+    yield "A generator or a Pulumi program can rely on these names in every later release. Other modules may move."
+    yield from ("", _row("Module", "Names"), "|---|---|")
+    for module in ("spec", "spec.settings", "generator", "repo", "infra.components", "infra.program"):
+        names = sorted(importlib.import_module(f"mlyard.{module}").__all__)
+        yield _row(f"`mlyard.{module}`", ", ".join(f"`{name}`" for name in names))
+    yield ""
+
+
 def page() -> str:
     models, stack = schema.spec_schema()["definitions"], schema.stack_schema()
     kinds = {kind: models.pop(kind) for kind in KINDS}
@@ -61,8 +71,14 @@ def page() -> str:
         "Parts of specs": _models(models),
         "Stack files": _models(settings),
         "Commands": _commands(typer.main.get_command(app), "mlyard"),
+        "Python": _python(),
     }
-    lines = ["# Reference", "", "`make docs` writes this page from the models and the commands.", ""]
+    lines = [
+        "# Reference",
+        "",
+        "`make docs` writes this page from the models, the commands and the public modules.",
+        "",
+    ]
     return "\n".join(lines + [line for title, its in sections.items() for line in (f"## {title}", "", *its)])
 
 

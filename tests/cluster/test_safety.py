@@ -4,8 +4,8 @@ import pytest
 
 from mlyard import render
 from mlyard.repo import Repository
-from support import CHECKOUT
-from support.files import pool, volume
+from support import CHECKOUT, added_kind
+from support.files import document, pool, volume
 from support.programs import file_server, starts, waiting_job
 from support.yard import eventually
 
@@ -90,9 +90,53 @@ def test_creating_a_stack_adds_the_salt_to_its_file_and_respells_nothing(yard):
 
 
 def test_the_documented_program_of_ones_own_deploys(yard):
-    [source] = re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs/own-program.md").read_text(), re.DOTALL)
+    source, _ = re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs/own-program.md").read_text(), re.DOTALL)
     yard.write("own/__main__.py", source)
     yard.write("own/Pulumi.yaml", "name: own\nruntime: python\n")
     script = "cd own; pulumi stack init dev >&2; pulumi up -y --skip-preview >&2; pulumi stack output address"
     assert yard.in_shell(script).stdout == "files-server.mlyard-dev.svc:8080\n"
     assert yard.get("deployment", "files-server", "-n", "mlyard-dev")["status"]["readyReplicas"] == 1
+
+
+# No cloud can be reached, so a Secret stands in for the cluster: its kubeconfig is unknown until it has been made.
+MAKES_A_CLUSTER = """
+import base64, json, os, pathlib, types
+import pulumi, pulumi_kubernetes
+from mlyard import repo, spec
+from mlyard.infra import components
+from mlyard.spec.settings import Cluster, Images, Registry
+
+text = pathlib.Path(os.environ["SANDBOX_KUBECONFIG"]).read_text().replace("mlyard-sandbox", "made-here")
+held = pulumi_kubernetes.core.v1.Secret("cluster", string_data={"kubeconfig": text})
+cluster = types.SimpleNamespace(kubeconfig=held.data.apply(lambda data: base64.b64decode(data["kubeconfig"]).decode()))
+images = Images(builder="docker", **json.loads(pathlib.Path(os.environ["MLYARD_SANDBOX_IMAGES"]).read_text()))
+place = Cluster(context="made-here", platform=False, single_node=True)
+settings = spec.StackSettings(cluster=place, registry=Registry(node_port=30502), images=images)
+server = spec.Service(image="python:3.11-slim-bookworm", program="serve.py", ports={"http": 8080})
+files = spec.App(name="files", services={"server": server})
+stack = repo.stack_from_models(pulumi.get_project(), pulumi.get_stack(), settings, [files], pathlib.Path.cwd())
+"""
+
+
+def test_a_program_makes_a_cluster_and_puts_mlyard_on_it_in_one_update(yard):
+    _, source = re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs/own-program.md").read_text(), re.DOTALL)
+    yard.write("made/__main__.py", MAKES_A_CLUSTER + source)
+    yard.write("made/serve.py", "import http.server as s\ns.test(s.SimpleHTTPRequestHandler, port=8080)\n")
+    yard.write("made/Pulumi.yaml", "name: made\nruntime: python\n")
+    start = f"export SANDBOX_KUBECONFIG={yard.sandbox.kubeconfig}; cd made"
+    yard.in_shell(f"{start}; pulumi stack init new; pulumi up -y")
+    assert yard.get("deployment", "files-server", "-n", "mlyard-new")["status"]["readyReplicas"] == 1
+    state = yard.in_shell(f"{start}; pulumi preview --expect-no-changes >&2; pulumi stack export").stdout
+    assert "client-key-data" not in state
+    yard.in_shell(f"{start}; KUBECONFIG=$SANDBOX_KUBECONFIG pulumi destroy -y --ignore-protect")
+
+
+def test_a_kind_that_was_added_in_one_file_deploys(yard, tmp_path, monkeypatch):
+    monkeypatch.setitem(yard.env, "PYTHONPATH", added_kind.package_in(tmp_path))
+    yard.put(document("FileServer", "share", volume="data"))
+    assert yard.preview()["share"] == "starts"
+    yard.mlyard("up")
+    (yard.volume_folder("data") / "shared.json").write_text("[1, 2]")
+    assert (yard.status("share")["state"], yard.ask("share", "/shared.json")) == ("Ready", [1, 2])
+    yard.remove("share")
+    yard.mlyard("up")

@@ -15,7 +15,8 @@ from mlyard.repo import repository
 from mlyard.repo.reading import spec_files
 from support import CHECKOUT
 
-PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md")), *sorted(CHECKOUT.glob("apps/*/README.md"))]
+PAGES = [CHECKOUT / "README.md", CHECKOUT / "components/README.md"]
+PAGES += [*sorted(CHECKOUT.glob("docs/*.md")), *sorted(CHECKOUT.glob("apps/*/README.md"))]
 MANUAL = "\n".join(page.read_text() for page in PAGES if page.name != "reference.md")
 
 

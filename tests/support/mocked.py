@@ -18,8 +18,8 @@ class _Echo(pulumi.runtime.Mocks):
         raise NotImplementedError
 
 
-def preview(stack, secrets=None):
-    """Return each registration by its type and name, and the site."""
+def preview(stack, secrets=None, **given):
+    """Return each registration by its type and name, and the site. `given` has functions that make its arguments."""
     requests, made = {}, []
 
     class Recorder(pulumi.runtime.mocks.MockMonitor):
@@ -34,7 +34,7 @@ def preview(stack, secrets=None):
     @pulumi.runtime.test
     def program():
         api = FakeApi(*({"kind": "Node", "metadata": {"name": name}} for name in ("t4-1", "cpu-1")))
-        made.append(components.Site(stack, api=api, state=State()))
+        made.append(components.Site(stack, api=api, state=State(), **{name: make() for name, make in given.items()}))
         components.deploy(made[0])
 
     program()

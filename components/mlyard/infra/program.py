@@ -5,6 +5,8 @@ import pulumi
 from mlyard import startup
 from mlyard.errors import MlyardError
 
+__all__ = ["run"]
+
 
 def run() -> None:
     startup.collect_garbage_rarely()

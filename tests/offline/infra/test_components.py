@@ -1,11 +1,18 @@
 """The components under Pulumi's mocks, for what no engine here can show and for what must never change."""
 
+import importlib.metadata
 import inspect
+import os
 from pathlib import Path
 
 import pulumi_docker
+import pulumi_kubernetes
 import pytest
+from google.protobuf import json_format
 
+from mlyard import render
+from mlyard.api import resources
+from mlyard.tools import catalog
 from support import mocked
 from support.files import app, job, pool, volume
 
@@ -29,7 +36,7 @@ def preview(repo, monkeypatch):
         images={"controller": "a.io/controller:1"},
         secrets={"push": {"secure": "v1:x"}},
     )
-    return lambda: mocked.preview(repo.resolve(), {"push": "hunter2"})
+    return lambda **given: mocked.preview(repo.resolve(), {"push": "hunter2"}, **given)
 
 
 def of_type(requests, token):
@@ -82,7 +89,8 @@ def test_a_job_comes_after_all_that_it_needs(preview):
     assert needed <= {urn.rpartition("::")[2] for urn in submission.dependencies}
 
 
-def test_the_provider_is_pinned_to_its_context_and_never_replaced_by_a_kubeconfig_edit(preview):
+def test_the_provider_is_pinned_to_its_context_and_stores_no_path_of_this_machine(preview):
+    assert os.environ["KUBECONFIG"]
     [provider] = of_type(preview()[0], "pulumi:providers:kubernetes")
     assert (provider.object["context"], provider.object["clusterIdentifier"]) == ("c", "demo/local")
     assert "kubeconfig" not in provider.object
@@ -93,3 +101,42 @@ def test_components_have_useful_outputs(preview):
     assert made["web"].addresses == {"server": {"http": "web-server.mlyard-local.svc:80"}}
     assert (made["t4"].gpus, made["data"].claim_name) == (2, "data")
     assert made["train"].run_name == f"train-{made['train'].run_id}"
+
+
+def test_the_sdk_asks_for_the_provider_that_is_installed_and_that_adopts_existing_objects():
+    """From 4.29, recovery would need `upsertExistingObjects`."""
+    assert importlib.metadata.version("pulumi-kubernetes") == catalog.KUBERNETES_PROVIDER.version == "4.25.0"
+
+
+def test_the_sdk_passes_every_object_on_as_it_was_rendered(preview, repo):
+    """It respells the keys that it knows, and a user's own keys may look like those."""
+    patch = {"metadata": {"labels": {"cluster_ip": "a"}}, "spec": {"nodeSelector": {"host_network": "b"}}}
+    repo.put(app(ports={"http": 80}, podPatch=patch, env={"api_version": "1"}))
+    requests, _ = preview()
+    sent = [json_format.MessageToDict(each.object) for each in requests.values() if "metadata" in each.object]
+    for obj in sent:
+        del obj["metadata"]["annotations"]
+    wanted = [obj for obj in render.objects(repo.resolve()) if obj["kind"] != "Secret"]
+    for obj in wanted:
+        obj["metadata"].pop("annotations", None)
+    assert sorted((obj for obj in sent if obj["kind"] != "Secret"), key=_order) == sorted(wanted, key=_order)
+
+
+def _order(obj):
+    return str(resources.key_of(obj))
+
+
+def test_a_given_kubeconfig_reaches_the_provider_only_as_a_secret(preview):
+    requests, site = preview(kubeconfig=lambda: "token: hunter3")
+    [provider] = of_type(requests, "pulumi:providers:kubernetes")
+    assert SECRET_SIGNATURE in provider.object["kubeconfig"]
+    assert provider.object["kubeconfig"]["value"] == "token: hunter3"
+    assert Path(site.target.stack.kubeconfig).stat().st_mode & 0o077 == 0
+
+
+def test_a_given_provider_makes_every_object(preview):
+    requests, _ = preview(provider=lambda: pulumi_kubernetes.Provider("theirs", kubeconfig=""))
+    assert [each.name for each in of_type(requests, "pulumi:providers:kubernetes")] == ["theirs"]
+    assert {each.provider.split("::")[3] for each in requests.values() if each.type.startswith("kubernetes:")} == {
+        "theirs"
+    }

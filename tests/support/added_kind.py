@@ -12,7 +12,7 @@ def package_in(folder):
     """Copy mlyard into the folder, add the kind's file and its entry in the list, and return the PYTHONPATH."""
     kinds = Path(shutil.copytree(Path(mlyard.__file__).parent, folder / "mlyard")) / "kinds"
     shutil.copy(SOURCE, kinds)
-    listing = (kinds / "__init__.py").read_text()
+    listing = (kinds / "index.py").read_text()
     entry = "from mlyard.kinds.file_server import FileServerKind\n_IN_ORDER.append(FileServerKind())\n"
-    (kinds / "__init__.py").write_text(listing.replace("\nKINDS =", f"\n{entry}KINDS ="))
+    (kinds / "index.py").write_text(listing.replace("\nKINDS =", f"\n{entry}KINDS ="))
     return str(folder)

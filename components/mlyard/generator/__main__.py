@@ -18,7 +18,7 @@ import traceback
 from pathlib import Path
 from typing import Any, NoReturn
 
-from mlyard import generator
+from mlyard import generator, startup
 
 Job = dict[str, Any]
 
@@ -97,6 +97,7 @@ def _run(job: Job, seconds: int) -> NoReturn:
 
 
 def main(jobs: list[Job], seconds: int) -> None:
+    startup.collect_garbage_rarely()
     _warm_up(jobs)
     running: dict[int, tuple[Job, float]] = {}
     while jobs or running:

@@ -1,7 +1,7 @@
 """Predict what Kubernetes and the controller do when an object changes."""
 
 from mlyard.api import Object, resources
-from mlyard.kinds import KINDS
+from mlyard.kinds.index import KINDS
 from mlyard.model import Effect, Outcome
 from mlyard.pods import claims
 

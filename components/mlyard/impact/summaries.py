@@ -10,7 +10,7 @@ from typing import Any, NotRequired, Self, TypedDict
 from mlyard import render
 from mlyard.api import Object
 from mlyard.content import git
-from mlyard.kinds import KINDS
+from mlyard.kinds.index import KINDS
 from mlyard.model import Build
 from mlyard.pods import images
 from mlyard.resolved import ResolvedSpec, ResolvedStack

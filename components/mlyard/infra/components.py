@@ -6,8 +6,8 @@ from mlyard import render
 from mlyard.infra.component import Component, Ready, SecretData
 from mlyard.infra.images.image import Promoted
 from mlyard.infra.site import Site
-from mlyard.kinds import KINDS
 from mlyard.kinds.app.component import App
+from mlyard.kinds.index import KINDS
 from mlyard.kinds.job.component import Job
 from mlyard.kinds.node_pool.component import NodePool
 from mlyard.kinds.serving_experiment.component import ServingExperiment

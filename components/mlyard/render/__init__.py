@@ -1,7 +1,7 @@
 """Render a resolved stack as plain Kubernetes objects. Secrets are rendered without their values."""
 
 from mlyard.api import Object
-from mlyard.kinds import KINDS
+from mlyard.kinds.index import KINDS
 from mlyard.render import base, platform, registry
 from mlyard.resolved import ResolvedStack
 

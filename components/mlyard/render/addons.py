@@ -1,7 +1,7 @@
 """List the Helm releases of the platform."""
 
 from mlyard.api import Object, resources
-from mlyard.kinds import KINDS
+from mlyard.kinds.index import KINDS
 from mlyard.kinds.protocol import AddOn
 from mlyard.model import images as public
 from mlyard.pods import images

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from pydantic_core import core_schema
 
-from mlyard.kinds import KINDS
+from mlyard.kinds.index import KINDS
 from mlyard.model.base import Model
 from mlyard.spec import StackSettings
 

@@ -10,7 +10,7 @@ import pytest
 
 from mlyard import render
 from mlyard.cluster.workloads import status
-from mlyard.kinds import KINDS
+from mlyard.kinds.index import KINDS
 from support import CHECKOUT, added_kind, mocked
 from support.fake_api import FakeApi
 from support.file_server import FileServerKind
@@ -89,7 +89,7 @@ def test_nothing_outside_kinds_and_formats_tests_which_kind_a_spec_is():
 @pytest.mark.parametrize("name", KINDS)
 def test_each_kind_has_its_model_its_component_and_its_template_in_its_folder(name):
     kind = KINDS[name]
-    folder = type(kind).__module__
+    folder = type(kind).__module__.removesuffix(".kind")
     assert (kind.model.__module__, kind.component) == (f"{folder}.spec", f"{folder}.component:{name}")
     assert any(kind.template.rglob("*.yaml"))
 
@@ -102,3 +102,10 @@ def test_offline_commands_import_neither_pulumi_nor_the_kubernetes_client(repo, 
     imported = subprocess.run(words, cwd=repo.root, capture_output=True, text=True, check=True).stderr
     assert "mlyard.kinds.volume" in imported
     assert re.findall(r"\| +(pulumi\w*|kubernetes)$", imported, re.MULTILINE) == []
+
+
+def test_a_generator_loads_only_the_models():
+    script = "import sys, mlyard.spec; print(*sys.modules); print(*mlyard.spec.KINDS)"
+    modules, kinds = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
+    assert not {"mlyard.pods", "mlyard.content", "yaml"} & set(modules.split())
+    assert kinds.split() == list(KINDS)

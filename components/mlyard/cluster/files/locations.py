@@ -9,7 +9,7 @@ from mlyard.cluster.api import Api
 from mlyard.cluster.files.run_folders import Folder
 from mlyard.cluster.workloads import runs, status
 from mlyard.errors import MlyardError
-from mlyard.kinds import KINDS
+from mlyard.kinds.index import KINDS
 from mlyard.model import Run
 from mlyard.resolved import Stack
 

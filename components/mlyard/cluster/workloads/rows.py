@@ -14,7 +14,7 @@ from mlyard.cluster.nodes.usage import Usage
 from mlyard.cluster.workloads import pods, runs
 from mlyard.cluster.workloads.endpoints import Endpoint
 from mlyard.cluster.workloads.rollouts import Snapshot
-from mlyard.kinds import KINDS
+from mlyard.kinds.index import KINDS
 from mlyard.resolved import Stack
 
 READY, STARTING, FAILING, INCOMPLETE = "Ready", "Starting", "Failing", "Incomplete"

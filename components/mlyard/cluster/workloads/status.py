@@ -10,7 +10,7 @@ from mlyard.cluster.nodes import usage
 from mlyard.cluster.workloads import endpoints
 from mlyard.cluster.workloads.rows import LiveStack, Row
 from mlyard.errors import MlyardError
-from mlyard.kinds import KINDS
+from mlyard.kinds.index import KINDS
 from mlyard.problems import suggestion
 from mlyard.resolved import Stack
 

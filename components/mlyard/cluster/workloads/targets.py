@@ -7,7 +7,7 @@ from mlyard.cluster.api import Api, ApiError
 from mlyard.cluster.workloads import endpoints, pods
 from mlyard.cluster.workloads.endpoints import Endpoint
 from mlyard.errors import MlyardError
-from mlyard.kinds import KINDS
+from mlyard.kinds.index import KINDS
 from mlyard.problems import suggestion
 from mlyard.resolved import Stack
 

@@ -7,7 +7,7 @@ from mlyard.api import resources
 from mlyard.cluster.api import Api, ApiError
 from mlyard.cluster.nodes import usage
 from mlyard.infra.guards.change import CLAIM, Change
-from mlyard.kinds import KINDS
+from mlyard.kinds.index import KINDS
 from mlyard.pods import claims
 from mlyard.problems import Problem, suggestion
 

@@ -1,7 +1,7 @@
 """Copy a stack's public images into its mirror."""
 
 from mlyard.errors import MlyardError
-from mlyard.kinds import KINDS
+from mlyard.kinds.index import KINDS
 from mlyard.model import images as public
 from mlyard.pods import images
 from mlyard.resolved import ResolvedStack

@@ -1,13 +1,1 @@
 """An App is a group of containers that keep running, or that end with one of them."""
-
-from mlyard.kinds.app import render, spec
-from mlyard.kinds.protocol import Kind
-
-
-class AppKind(Kind):
-    model = spec.App
-    implies = spec.IMPLIED
-    status = "mlyard.kinds.app.status:rows"
-    component = "mlyard.kinds.app.component:App"
-    objects = staticmethod(render.objects)
-    pod_templates = staticmethod(render.pod_templates)

@@ -1,12 +1,1 @@
 """A Job runs any program once, on one worker or several."""
-
-from mlyard.kinds.job import render, spec
-from mlyard.kinds.protocol import Kind
-
-
-class JobKind(Kind):
-    model = spec.Job
-    category = "runs"
-    component = "mlyard.kinds.job.component:Job"
-    objects = staticmethod(render.Workers.objects)
-    pod_templates = staticmethod(render.Workers.pod_templates)

@@ -1,13 +1,1 @@
 """A TensorFlowJob runs a program once on a TensorFlow cluster."""
-
-from mlyard.kinds.protocol import Kind
-from mlyard.kinds.tensorflow_job import render, spec
-
-
-class TensorFlowJobKind(Kind):
-    model = spec.TensorFlowJob
-    category = "runs"
-    aliases = ("tfjob",)
-    component = "mlyard.kinds.tensorflow_job.component:TensorFlowJob"
-    objects = staticmethod(render.Cluster.objects)
-    pod_templates = staticmethod(render.Cluster.pod_templates)

@@ -11,7 +11,7 @@ from mlyard import documents, spec
 from mlyard.content import git
 from mlyard.content.trees import Tree
 from mlyard.formats import zapp, zapp_schema
-from mlyard.kinds import KINDS
+from mlyard.kinds.index import KINDS
 from mlyard.problems import Problem, closest, has_errors, suggestion
 from mlyard.repo.reading import foreign, generators, zapps
 from mlyard.text import decode

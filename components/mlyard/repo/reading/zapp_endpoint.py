@@ -12,7 +12,7 @@ from typing import Any
 from mlyard import documents
 from mlyard.errors import MlyardError
 from mlyard.formats import zapp
-from mlyard.kinds import KINDS
+from mlyard.kinds.index import KINDS
 from mlyard.problems import Position, Problem
 from mlyard.repo.reading import foreign, validation
 from mlyard.repo.reading.references import References

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from pathlib import PurePosixPath
 
-from mlyard.kinds import KINDS
+from mlyard.kinds.index import KINDS
 from mlyard.kinds.protocol import Scope
 from mlyard.model import Run
 from mlyard.pods import exposure

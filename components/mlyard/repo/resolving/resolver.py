@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mlyard import documents
 from mlyard.content import git, inputs, trees
-from mlyard.kinds import KINDS
+from mlyard.kinds.index import KINDS
 from mlyard.kinds.protocol import Scope
 from mlyard.model import Pool
 from mlyard.problems import Problem, suggestion

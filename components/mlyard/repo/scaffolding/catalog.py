@@ -8,7 +8,7 @@ from typing import Any
 
 from mlyard import documents
 from mlyard.errors import MlyardError
-from mlyard.kinds import KINDS
+from mlyard.kinds.index import KINDS
 from mlyard.problems import InvalidError, suggestion
 from mlyard.repo.editing import edits, yaml_edit
 from mlyard.repo.reading import generators

@@ -10,7 +10,7 @@ from mlyard import documents, spec
 from mlyard.content import git, requirements, trees
 from mlyard.content.builds import DOCKERFILE
 from mlyard.errors import MlyardError
-from mlyard.kinds import KINDS
+from mlyard.kinds.index import KINDS
 from mlyard.model import Storage
 from mlyard.repo.repository import Repository
 from mlyard.repo.scaffolding import scaffold

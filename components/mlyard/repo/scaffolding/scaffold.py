@@ -12,7 +12,7 @@ import pydantic
 import yaml
 
 from mlyard.errors import MlyardError
-from mlyard.kinds import KINDS
+from mlyard.kinds.index import KINDS
 from mlyard.model.settings import LOCAL_STACK
 from mlyard.problems import suggestion
 from mlyard.repo.editing import edits

@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 
 if TYPE_CHECKING:
     from mlyard.spec import Spec
@@ -14,10 +14,26 @@ __all__ = ["add", "name", "option"]
 T = TypeVar("T")
 
 
+class Option(TypedDict):
+    default: Any
+    description: str
+
+
+class Job(TypedDict):
+    """Tells the host process to run one generator. Its `output`, `errors` and `result` go in the folder `out`."""
+
+    file: str
+    out: str
+    env: dict[str, str]
+    native: bool
+    options: dict[str, Any]
+    clockShift: int
+
+
 @dataclasses.dataclass
 class Collected:
     given: dict[str, Any] = dataclasses.field(default_factory=dict)
-    options: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    options: dict[str, Option] = dataclasses.field(default_factory=dict)
     refused: dict[str, str] = dataclasses.field(default_factory=dict)
     """What is wrong with each given value that does not fit its option."""
     specs: list[tuple[dict[str, Any], int]] = dataclasses.field(default_factory=list)

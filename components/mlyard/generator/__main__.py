@@ -1,7 +1,4 @@
-"""Run generators, each in a process that is forked once the imports are done. The jobs come as JSON on standard input.
-
-A job has `file`, `env`, `options`, and a folder `out`, which gets `output`, `errors` and `result`.
-"""
+"""Run generators, each in a process that is forked once the imports are done. Jobs come as JSON on standard input."""
 
 import contextlib
 import dataclasses
@@ -19,8 +16,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from mlyard import generator, startup
-
-Job = dict[str, Any]
+from mlyard.generator import Job
 
 _AT_ONCE = 4
 _MOST_BYTES = 8 * 2**20

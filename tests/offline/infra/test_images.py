@@ -107,9 +107,9 @@ def test_the_controller_image_has_every_module_that_it_imports_at_the_tested_ver
     for name, file in files.items():
         for package, names in re.findall(r"^from (mlyard[\w.]*) import (\([^)]*|.*)", file.read_text(), re.MULTILINE):
             path = package.replace(".", "/")
-            assert f"{path}.py" in files or all(
-                f"{path}/{each}.py" in files for each in re.findall(r"(?<!as )\b(?!as\b)\w+", names)
-            ), name
+            # A capital starts a class, which comes from the package's own file.
+            parts = ["__init__" if each[0].isupper() else each for each in re.findall(r"(?<!as )\b(?!as\b)\w+", names)]
+            assert f"{path}.py" in files or all(f"{path}/{each}.py" in files for each in parts), name
     locked = (CHECKOUT / "requirements.lock").read_text().split()
     assert set(files["requirements.txt"].read_text().splitlines()) <= set(locked)
 

@@ -27,6 +27,7 @@ from mlyard.content import builds
 from mlyard.documents import Document
 from mlyard.errors import MlyardError
 from mlyard.formats import zapp
+from mlyard.generator import Job, Option
 from mlyard.problems import Position, Problem
 from mlyard.text import blanked, decode
 
@@ -59,7 +60,7 @@ class Output:
     documents: list[tuple[str, Document]] = dataclasses.field(default_factory=list)
     """Each with the name of the file that it was written to, if any."""
     problems: list[Problem] = dataclasses.field(default_factory=list)
-    options: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    options: dict[str, Option] = dataclasses.field(default_factory=dict)
     refused: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
@@ -108,11 +109,11 @@ def _digest_of_context(folder: Path) -> str:
         return ""
 
 
-def _job(generator: Generator, env: dict[str, str], out: Path, root: Path | None, turn: int) -> dict[str, Any]:
+def _job(generator: Generator, env: dict[str, str], out: Path, root: Path | None, turn: int) -> Job:
     out.mkdir()
     file = generator.file if generator.is_native else _copied(generator.file.parent, root, out) / generator.file.name
-    job = {"file": str(file), "out": str(out), "env": env, "native": generator.is_native}
-    return job | {"options": dict(generator.options), "clockShift": turn * _A_YEAR_AND_A_BIT}
+    options, shift = dict(generator.options), turn * _A_YEAR_AND_A_BIT
+    return Job(file=str(file), out=str(out), env=env, native=generator.is_native, options=options, clockShift=shift)
 
 
 def _copied(folder: Path, root: Path | None, out: Path) -> Path:
@@ -145,7 +146,7 @@ def _installation_path() -> str:
 
 
 @contextlib.contextmanager
-def _host(jobs: list[dict[str, Any]], own: dict[str, str], scratch: Path) -> Iterator[subprocess.Popen[bytes]]:
+def _host(jobs: list[Job], own: dict[str, str], scratch: Path) -> Iterator[subprocess.Popen[bytes]]:
     env = {name: os.environ[name] for name in _INHERITED if name in os.environ} | own
     env |= {"PYTHONPATH": _installation_path(), "HOME": str(scratch), "PYTHONUTF8": "1", "PYTHONUNBUFFERED": "1"}
     seconds = os.environ.get("MLYARD_GENERATOR_SECONDS", "")
@@ -160,7 +161,7 @@ def _host(jobs: list[dict[str, Any]], own: dict[str, str], scratch: Path) -> Ite
                 host.kill()
 
 
-def _compared(generator: Generator, job: dict[str, Any], again: dict[str, Any]) -> Output:
+def _compared(generator: Generator, job: Job, again: Job) -> Output:
     first = _read(generator, job)
     second = first if first.problems else _read(generator, again)
     if second.problems:
@@ -188,7 +189,7 @@ def _difference(one: Any, other: Any) -> list[str | int] | None:
     return []
 
 
-def _read(generator: Generator, job: dict[str, Any]) -> Output:
+def _read(generator: Generator, job: Job) -> Output:
     out, label = Path(job["out"]), generator.label
     result = json.loads((out / "result").read_text())
     made = Output(options=result.get("options", {}), refused=result.get("refused", {}))
@@ -198,8 +199,8 @@ def _read(generator: Generator, job: dict[str, Any]) -> Output:
         if not (faults or made.documents):
             faults = [(1, [], "adds no spec; call mlyard.generator.add(...)")]
     else:
-        described = {"default": None, "description": "Set it to use images that are built elsewhere"}
-        made.options = {name: described | {"default": job["env"][name]} for name in job["env"] if "URL" not in name}
+        why = "Set it to use images that are built elsewhere"
+        made.options = {key: Option(default=it, description=why) for key, it in job["env"].items() if "URL" not in key}
         try:
             found = [] if faults else list(_zapps(Path(job["file"]).parent, out / "output"))
             made.documents = [(name, Document(data, Position(label, 1))) for name, data in found]

@@ -11,6 +11,7 @@ from mlyard import documents, spec
 from mlyard.content import git
 from mlyard.content.trees import Tree
 from mlyard.formats import zapp, zapp_schema
+from mlyard.generator import Option
 from mlyard.kinds.index import KINDS
 from mlyard.problems import Problem, closest, has_errors, suggestion
 from mlyard.repo.reading import foreign, generators, zapps
@@ -69,7 +70,7 @@ class Contents:
     files: set[Path] = dataclasses.field(default_factory=set)
     complete: bool = True
     """False if something could not be read, which might hold the spec that a reference names."""
-    options: dict[str, dict[str, dict[str, Any]]] = dataclasses.field(default_factory=dict)
+    options: dict[str, dict[str, Option]] = dataclasses.field(default_factory=dict)
     """What each generator's folder and each shop app lets a stack set."""
     refused: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
     """What is wrong with the values that those were given."""
@@ -124,7 +125,7 @@ class Contents:
                 entry = Entry(kind, name, folder.path, document, foreign=True, generated=is_generated, offer=offer)
                 self.entries.append(entry)
                 for each in offer.parameters if offer else ():
-                    described = {"default": each.default, "description": f"{each.readable_name}: {each.description}"}
+                    described = Option(default=each.default, description=f"{each.readable_name}: {each.description}")
                     self.options.setdefault(name, {})[each.name] = described
             self.problems += problems
             self.refused |= {name: self.refused.get(name, {}) | each for name, each in folder.refused.items()}

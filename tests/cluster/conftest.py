@@ -24,6 +24,8 @@ def deployed():
 def yard(deployed):
     stack_files = {file: file.read_bytes() for file in (deployed.root / "stacks").iterdir()}
     yield deployed
+    # No later `up` would remove these.
+    deployed.kubectl("delete", "submissions", "--selector=mlyard.dev/submitted")
     for folder in ("apps", "stacks"):
         shutil.rmtree(deployed.root / folder)
     for file, content in stack_files.items():

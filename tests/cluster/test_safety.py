@@ -118,6 +118,7 @@ stack = repo.stack_from_models(pulumi.get_project(), pulumi.get_stack(), setting
 """
 
 
+@pytest.mark.long
 def test_a_program_makes_a_cluster_and_puts_mlyard_on_it_in_one_update(yard):
     _, source = re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs/own-program.md").read_text(), re.DOTALL)
     yard.write("made/__main__.py", MAKES_A_CLUSTER + source)
@@ -131,6 +132,7 @@ def test_a_program_makes_a_cluster_and_puts_mlyard_on_it_in_one_update(yard):
     yard.in_shell(f"{start}; KUBECONFIG=$SANDBOX_KUBECONFIG pulumi destroy -y --ignore-protect")
 
 
+@pytest.mark.long
 def test_a_kind_that_was_added_in_one_file_deploys(yard, tmp_path, monkeypatch):
     monkeypatch.setitem(yard.env, "PYTHONPATH", added_kind.package_in(tmp_path))
     yard.put(document("FileServer", "share", volume="data"))

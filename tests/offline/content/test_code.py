@@ -240,6 +240,38 @@ def test_the_layer_is_the_same_whatever_the_times_and_lets_any_user_write(projec
     assert (modes["code/src"], modes["code/src/train.py"], modes["code/README.md"]) == (0o777, 0o777, 0o666)
 
 
+def test_a_small_edit_is_stored_as_a_layer_on_the_last_whole_copy_while_the_registry_has_that(project, monkeypatch):
+    stored, real_run = {}, code_images.process.run
+
+    def crane(*words, **options):
+        if words[1] != "mutate":
+            return real_run(*words, **options)
+        with tarfile.open(words[4]) as layer:
+            stored[words[-1].removeprefix("--tag=")] = words[2], [each.name for each in layer if each.isfile()]
+
+    def push():
+        code_images.push(project.resolve(), bundle_of(project), ("registry", {}))
+        return list(stored.items())[-1]
+
+    monkeypatch.setattr(code_images.process, "run", crane)
+    monkeypatch.setattr(type(code_images.catalog.CRANE), "program", "crane")
+    monkeypatch.setattr(code_images.crane, "exists", lambda name, _: name in stored or ":base-" in name)
+    project.write("models/ranker/large.bin", "x" * 10_000)
+    whole, (busybox, everything) = push()
+    project.write("models/ranker/src/train.py", "edited")
+    assert push()[1] == (whole, ["code/src/train.py"])
+    project.write("models/ranker/new.py", "added")
+    assert push()[1] == (whole, ["code/new.py", "code/src/train.py"])
+
+    (project.root / "models/ranker/README.md").unlink()
+    assert push()[1] == (busybox, sorted({*everything, "code/new.py"} - {"code/README.md"}))
+    project.write("models/ranker/large.bin", "y" * 10_000)
+    assert push()[1][0] == busybox
+    stored.clear()
+    project.write("models/ranker/new.py", "edited")
+    assert push()[1][0] == busybox
+
+
 @pytest.mark.parametrize("name", ["new.py", "README.md"])
 def test_a_file_that_is_saved_after_hashing_is_never_stored_under_the_old_tag(project, tmp_path, name):
     project.write("models/ranker/new.py", "1")

@@ -1,8 +1,13 @@
-"""Store a project's code in the stack's registry, as one layer on BusyBox. That needs no Docker and no build."""
+"""Store a project's code in the stack's registry, as a layer on BusyBox. That needs no Docker and no build.
+
+After a small edit, only the edited files are stored, as a layer on the last whole copy that this checkout stored.
+"""
 
 import io
+import json
 import tarfile
 import tempfile
+from collections.abc import Collection, Iterable
 from pathlib import Path, PurePosixPath
 
 from mlyard.cluster import registries
@@ -20,6 +25,8 @@ from mlyard.tools import catalog, crane, process
 # The pod's user is not known, and it must be able to write everywhere in its working directory.
 _FILE_MODE, _EXECUTABLE_MODE = 0o666, 0o777
 _UNPRIVILEGED_USER = "65532"
+# Past this share of the bytes, a new whole copy is stored, so that later edits are small again.
+_LARGEST_EDIT = 0.2
 
 
 def push_missing(api: Api, stack: ResolvedStack, name: str) -> None:
@@ -33,27 +40,49 @@ def push_missing(api: Api, stack: ResolvedStack, name: str) -> None:
 
 def described(bundle: Bundle) -> str:
     """Say what is about to be stored, and what stays behind."""
-    size = sum(file.size_on_disk() for file in bundle.files.values()) + sum(map(len, bundle.scripts.values()))
+    size = _size(bundle, bundle.hashes)
     said = f"Storing {len(bundle.hashes):,} files of code ({size / 10**6:,.1f} MB)"
     return f"{said}, without what Git ignores: {some(bundle.ignored)}" if bundle.ignored else said
 
 
 def push(stack: Stack, bundle: Bundle, way: registries.Access) -> None:
     address, login = way
-    with tempfile.TemporaryDirectory(dir=engine.work_folder(stack)) as scratch:
-        base, layer = _base(stack, way, Path(scratch)), Path(scratch, "code.tar")
-        write_layer(bundle, layer)
-        tag = f"--tag={address}/{images.code_name(stack, bundle)}"
-        changes = ("--append", layer, "--user", _UNPRIVILEGED_USER, tag)
+    name, work = images.code_name(stack, bundle), engine.work_folder(stack)
+    # A copy is of use only in the registry that has it, and for the platform that it was stored for.
+    record = work / f"code-{builds.digest_of([str(bundle.folder), stack.name, stack.settings.images.platform])[:16]}"
+    whole, edited = _last_whole_copy(record, bundle)
+    is_an_edit = whole is not None and crane.exists(f"{address}/{whole}", login)
+    with tempfile.TemporaryDirectory(dir=work) as scratch:
+        base, layer = f"{address}/{whole}" if is_an_edit else _base(stack, way, Path(scratch)), Path(scratch, "tar")
+        write_layer(bundle, layer, edited if is_an_edit else None)
+        changes = ("--append", layer, "--user", _UNPRIVILEGED_USER, f"--tag={address}/{name}")
         process.run(catalog.CRANE.program, "mutate", base, *changes, env=login)
+        if not is_an_edit:
+            Path(scratch, "record").write_text(json.dumps([name, bundle.hashes]))
+            Path(scratch, "record").replace(record)
 
 
-def write_layer(bundle: Bundle, file: Path) -> None:
+def _last_whole_copy(record: Path, bundle: Bundle) -> tuple[str | None, list[str]]:
+    """Return the copy's name and the files that differ from it, if those are few and none is gone."""
+    if not record.exists():
+        return None, []
+    name, hashes = json.loads(record.read_text())
+    edited = [file for file, its_hash in bundle.hashes.items() if hashes.get(file) != its_hash]
+    is_small = _size(bundle, edited) <= _LARGEST_EDIT * _size(bundle, bundle.hashes)
+    return (name, edited) if is_small and hashes.keys() <= bundle.hashes.keys() else (None, [])
+
+
+def _size(bundle: Bundle, names: Iterable[str]) -> int:
+    return sum(len(bundle.scripts[it]) if it in bundle.scripts else bundle.files[it].size_on_disk() for it in names)
+
+
+def write_layer(bundle: Bundle, file: Path, only: Collection[str] | None = None) -> None:
     """Write the same bytes on every machine: sorted names, and no times or owners."""
-    paths = trees.clean_copies(bundle.files)
-    folders = {parent.as_posix() for name in bundle.hashes for parent in PurePosixPath(name).parents}
+    names = bundle.hashes if only is None else only
+    paths = trees.clean_copies({name: bundle.files[name] for name in names if name in bundle.files})
+    folders = {parent.as_posix() for name in names for parent in PurePosixPath(name).parents}
     with tarfile.open(file, "w", format=tarfile.GNU_FORMAT) as layer:
-        for name in sorted({*folders, *bundle.hashes}, key=lambda name: PurePosixPath(name).parts):
+        for name in sorted({*folders, *names}, key=lambda name: PurePosixPath(name).parts):
             member = tarfile.TarInfo(PurePosixPath(code.IN_THE_IMAGE.lstrip("/"), name).as_posix())
             member.mode = _EXECUTABLE_MODE
             if name in folders:

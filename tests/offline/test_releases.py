@@ -9,7 +9,7 @@ from mlyard import render
 from mlyard.api import resources
 from mlyard.cluster.workloads import results
 from mlyard.controller import runs
-from mlyard.impact import effects
+from mlyard.impact import effects, summaries
 from mlyard.repo import Repository
 from support import CHECKOUT, mocked
 from support.fake_api import FakeApi
@@ -57,3 +57,7 @@ def test_the_controller_starts_nothing_and_results_read_whole(release):
             runs.reconcile(api, stack.namespace, submission["metadata"]["name"])
     assert len(api.created) == len(release["live"])
     assert release["results"].items() <= results.read(api, stack, "tune").items()
+
+
+def test_a_setting_that_a_release_lacked_is_not_given_as_the_cause_of_the_upgrades_changes(release):
+    assert "mlyard:cluster.egress" not in summaries.of_settings(release["stack"])["fields"]

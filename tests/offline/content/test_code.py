@@ -248,6 +248,7 @@ def test_a_small_edit_is_stored_as_a_layer_on_the_last_whole_copy_while_the_regi
             return real_run(*words, **options)
         with tarfile.open(words[4]) as layer:
             stored[words[-1].removeprefix("--tag=")] = words[2], [each.name for each in layer if each.isfile()]
+        return ""
 
     def push():
         code_images.push(project.resolve(), bundle_of(project), ("registry", {}))

@@ -66,9 +66,10 @@ class StackSummary:
 
 def of_settings(stack: ResolvedStack) -> Summary:
     settings = stack.settings
-    fields = settings.model_dump(mode="json", by_alias=True, include=_SETTINGS_OF_OBJECTS)
-    # It is the sandbox's and reaches no object, so it is never the cause of a change.
-    del fields["cluster"]["egress"]
+    # `egress` is the sandbox's and reaches no object, so it is never the cause of a change.
+    fields = settings.model_dump(
+        mode="json", by_alias=True, include=_SETTINGS_OF_OBJECTS, exclude={"cluster": {"egress"}}
+    )
     notify = {"mlyard:notify": _digest(settings.notify.model_dump_json().encode())} if settings.notify else {}
     builds_controller = settings.cluster.platform and not settings.images.controller
     return Summary(

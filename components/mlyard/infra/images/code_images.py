@@ -51,15 +51,24 @@ def push(stack: Stack, bundle: Bundle, way: registries.Access) -> None:
     # A copy is of use only in the registry that has it, and for the platform that it was stored for.
     record = work / f"code-{builds.digest_of([str(bundle.folder), stack.name, stack.settings.images.platform])[:16]}"
     whole, edited = _last_whole_copy(record, bundle)
-    is_an_edit = whole is not None and crane.exists(f"{address}/{whole}", login)
     with tempfile.TemporaryDirectory(dir=work) as scratch:
-        base, layer = f"{address}/{whole}" if is_an_edit else _base(stack, way, Path(scratch)), Path(scratch, "tar")
-        write_layer(bundle, layer, edited if is_an_edit else None)
-        changes = ("--append", layer, "--user", _UNPRIVILEGED_USER, f"--tag={address}/{name}")
-        process.run(catalog.CRANE.program, "mutate", base, *changes, env=login)
-        if not is_an_edit:
-            Path(scratch, "record").write_text(json.dumps([name, bundle.hashes]))
-            Path(scratch, "record").replace(record)
+        layer = Path(scratch, "code.tar")
+        if whole and crane.exists(f"{address}/{whole}", login):
+            write_layer(bundle, layer, only=edited)
+            _push_layer(layer, f"{address}/{whole}", name, way)
+        else:
+            base = _base(stack, way, Path(scratch))
+            write_layer(bundle, layer)
+            _push_layer(layer, base, name, way)
+            draft = Path(scratch, "record")
+            draft.write_text(json.dumps([name, bundle.hashes]))
+            draft.replace(record)
+
+
+def _push_layer(layer: Path, base: str, name: str, way: registries.Access) -> None:
+    address, login = way
+    changes = ("--append", layer, "--user", _UNPRIVILEGED_USER, f"--tag={address}/{name}")
+    process.run(catalog.CRANE.program, "mutate", base, *changes, env=login)
 
 
 def _last_whole_copy(record: Path, bundle: Bundle) -> tuple[str | None, list[str]]:

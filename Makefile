@@ -4,7 +4,7 @@ UV := $(shell command -v uv || echo .uv/bin/uv)
 FUZZ_SECONDS ?= 180
 PYTHON ?= >=3.11.4
 
-.PHONY: up test check test-cluster acceptance benchmark fuzz docs lock
+.PHONY: up test check test-api test-cluster acceptance benchmark fuzz docs lock
 
 up: .venv/.installed  ## Start the sandbox, and make the local stack match the files
 	@$(BIN)/mlyard up
@@ -17,6 +17,9 @@ check: .venv/.installed  ## Lint, types and layers
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+test-api: .venv/.installed  ## The controller on a real etcd and API server, with no kubelet; needs no root
+	$(BIN)/pytest tests/offline/controller --real-api -m "not long" --durations=5
 
 test-cluster: .venv/.installed  ## The real engine on a sandbox of the tests' own; needs root
 	$(BIN)/pytest tests/cluster -m "not long" --verbose --durations=10

@@ -8,7 +8,6 @@ import pytest
 from mlyard import render
 from mlyard.api import resources
 from mlyard.cluster.workloads import results
-from mlyard.controller import runs
 from mlyard.impact import effects, summaries
 from mlyard.repo import Repository
 from support import CHECKOUT, mocked
@@ -50,12 +49,8 @@ def test_stored_objects_still_fit_their_definitions(release):
         ] == []
 
 
-def test_the_controller_starts_nothing_and_results_read_whole(release):
+def test_results_read_whole(release):
     api, stack = FakeApi(*release["live"]), release["stack"]
-    for submission in api.list("Submission"):
-        if "schedule" not in submission["spec"]:
-            runs.reconcile(api, stack.namespace, submission["metadata"]["name"])
-    assert len(api.created) == len(release["live"])
     assert release["results"].items() <= results.read(api, stack, "tune").items()
 
 

@@ -1,14 +1,13 @@
-"""An API server in memory, for states that are slow or hard to bring about on a real one."""
+"""An API server in memory. `make test-api` runs the controller's tests on a real one too, which keeps this honest."""
 
 import copy
 import itertools
+import json
 
-from mlyard.cluster.api import ApiError
-from mlyard.controller import records
+from mlyard.api import resources
+from mlyard.cluster.api import ApiError, selector
 
-
-class KilledError(Exception):
-    """The caller's process ended here."""
+_CUSTOM = ("Submission", "Run", "Pool", "Experiment", "Trial", "JobSet", "Workload", "ClusterQueue")
 
 
 class FakeApi:
@@ -16,51 +15,49 @@ class FakeApi:
 
     def __init__(self, *objects):
         self.objects, self.created, self.calls = {}, [], 0
-        self.writes_until_killed = None
         self._numbers = itertools.count(1)
         for obj in objects:
             self.create(obj)
+            if "status" in obj:
+                self.objects[_key(obj)]["status"] = copy.deepcopy(obj["status"])
 
     def get(self, kind, name, namespace=None):
         self.calls += 1
-        return copy.deepcopy(self.objects.get((kind, namespace, name)))
+        return _copied(self.objects.get((kind, namespace, name)))
 
     def list(self, kind, namespace=None, labels=None, *, metadata_only=False, fields=""):
+        return next(self.pages(kind, namespace, selector(labels), fields=fields))["items"]
+
+    def pages(self, kind, namespace=None, labels="", *, metadata_only=False, fields=""):
         self.calls += 1
-        return [
-            copy.deepcopy(obj)
-            for (its_kind, its_namespace, _), obj in self.objects.items()
-            if its_kind == kind
-            and namespace in (None, its_namespace)
-            and (labels or {}).items() <= obj["metadata"].get("labels", {}).items()
-        ]
+        found = [obj for key, obj in self.objects.items() if key[0] == kind and namespace in (None, key[1])]
+        chosen = [obj for obj in found if _has_labels(obj, labels) and _has_fields(obj, fields)]
+        yield {"metadata": {"resourceVersion": "0"}, "items": _copied(chosen)}
 
     def create(self, obj, *, dry_run=False, exist_ok=False):
-        if _key(obj) in self.objects:
+        stored, number = _copied(obj), str(next(self._numbers))
+        given = {"uid": number, "generation": 1, "creationTimestamp": resources.stamp(resources.now())}
+        given["name"] = stored["metadata"].get("generateName", "") + number
+        stored["metadata"] = given | stored["metadata"] | {"resourceVersion": number}
+        if _key(stored) in self.objects:
             if exist_ok:
                 return {}
             raise ApiError(409, "already exists")
-        stored = copy.deepcopy(obj)
-        number = str(next(self._numbers))
-        given = {"uid": number, "resourceVersion": number, "generation": 1, "creationTimestamp": records.stamp()}
-        stored["metadata"] = given | stored["metadata"]
+        if obj["kind"] in _CUSTOM:
+            stored.pop("status", None)
         if not dry_run:
-            self.objects[_key(obj)] = stored
-            self.created.append((obj["kind"], obj["metadata"]["name"]))
-            self._wrote()
-        return copy.deepcopy(stored)
+            self.objects[_key(stored)] = stored
+            self.created.append((obj["kind"], stored["metadata"]["name"]))
+        return _copied(stored)
 
     def patch(self, obj, changes, subresource="", *, dry_run=False):
-        stored = copy.deepcopy(self.objects[_key(obj)]) if dry_run else self.objects[_key(obj)]
-        _merge(stored, copy.deepcopy(changes))
-        stored["metadata"]["resourceVersion"] = str(next(self._numbers))
-        if "deletionTimestamp" in stored["metadata"] and not stored["metadata"].get("finalizers"):
-            del self.objects[_key(obj)]
-        self._wrote()
+        changed = _copied(self._stored(obj, changes.get("metadata", {})))
+        _merge(changed, _copied(changes))
+        return changed if dry_run else self._update(changed, subresource)
 
-    def replace(self, obj):
-        self.objects[_key(obj)]["spec"] = copy.deepcopy(obj["spec"])
-        self._wrote()
+    def replace(self, obj, subresource=""):
+        stored = self._stored(obj, obj["metadata"])
+        return self._update(_copied(obj | {"metadata": stored["metadata"] | obj["metadata"]}), subresource)
 
     def apply(self, obj, manager):
         return self.patch(obj, obj) if _key(obj) in self.objects else self.create(obj)
@@ -68,21 +65,57 @@ class FakeApi:
     def delete(self, obj, **options):
         if _key(obj) not in self.objects:
             return
-        metadata = self.objects[_key(obj)]["metadata"]
-        if not options.get("preconditions", {}).items() <= metadata.items():
-            raise ApiError(409, "precondition failed")
-        if metadata.get("finalizers"):
-            metadata["deletionTimestamp"] = "now"
-        else:
+        metadata = self._stored(obj, options.get("preconditions", {}))["metadata"]
+        if options.get("propagationPolicy") == "Foreground" and "deletionTimestamp" not in metadata:
+            metadata["finalizers"] = [*metadata.get("finalizers", ()), "foregroundDeletion"]
+        if not metadata.get("finalizers"):
             del self.objects[_key(obj)]
-        self._wrote()
+        elif "deletionTimestamp" not in metadata:
+            metadata["deletionTimestamp"] = resources.stamp(resources.now())
+            metadata["generation"] += 1
+            metadata["resourceVersion"] = str(next(self._numbers))
 
-    def _wrote(self):
-        if self.writes_until_killed is not None:
-            self.writes_until_killed -= 1
-            if self.writes_until_killed <= 0:
-                self.writes_until_killed = None
-                raise KilledError
+    def _stored(self, obj, expected):
+        if _key(obj) not in self.objects:
+            raise ApiError(404, "not found")
+        stored = self.objects[_key(obj)]
+        if expected.get("resourceVersion") not in (None, stored["metadata"]["resourceVersion"]):
+            raise ApiError(409, "the object has been modified")
+        return stored
+
+    def _update(self, new, subresource):
+        old = self.objects[_key(new)]
+        if subresource == "status":
+            new = _copied(old) | {"status": new.get("status", {})}
+        elif new["kind"] in _CUSTOM:
+            new.pop("status", None)
+            new |= {"status": old["status"]} if "status" in old else {}
+        if new != old:
+            new["metadata"]["resourceVersion"] = str(next(self._numbers))
+            if new.get("spec") != old.get("spec"):
+                new["metadata"]["generation"] += 1
+        self.objects[_key(new)] = new
+        if "deletionTimestamp" in new["metadata"] and not new["metadata"].get("finalizers"):
+            del self.objects[_key(new)]
+        return _copied(new)
+
+
+def _has_labels(obj, wanted):
+    labels = resources.labels_of(obj)
+    terms = (term.partition("=") for term in wanted.split(",") if term)
+    return all(labels.get(key) == value if is_equal else key in labels for key, is_equal, value in terms)
+
+
+def _has_fields(obj, wanted):
+    for path, _, value in (term.partition("=") for term in wanted.split(",") if term):
+        part, field = path.removesuffix("!").split(".")
+        if (obj.get(part, {}).get(field) == value) == path.endswith("!"):
+            return False
+    return True
+
+
+def _copied(obj):
+    return json.loads(json.dumps(obj))
 
 
 def _merge(stored, changes):

@@ -2,7 +2,7 @@
 
 import datetime
 import enum
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 Object = dict[str, Any]
@@ -25,6 +25,9 @@ NOTIFY_SECRET = "mlyard-notify"
 RESULT_FILE = "MLYARD_RESULT_FILE"
 TERMINATION_LOG = "/dev/termination-log"
 """The value of RESULT_FILE. Any user may write there, and the kubelet copies it into the pod's status."""
+
+OWNER_FILE = "MLYARD_OWNER_FILE"
+"""Names the file through which a task's launcher makes sure that no earlier copy of the task is still running."""
 
 # Variables whose values the controller writes into a run's ConfigMap
 CLUSTER = "MLYARD_CLUSTER"
@@ -71,10 +74,12 @@ COMMIT = f"{GROUP}/commit"
 APPLYING = f"{GROUP}/applying"
 """The commit of the last update that began. Runs start before it has ended."""
 COMMIT_TIME = f"{GROUP}/commit-time"
+STATUS_COPY = f"{GROUP}/status"
+"""A copy of what must not be lost of an object's status. Tools that restore a backup drop the status itself."""
 FIELD_MANAGER = "pulumi.com/patchFieldManager"
 
 QUEUED = "in the queue"
-"""Ends the message of a Run that waits for GPUs."""
+"""Ends the message of a Run that waits for GPUs. It is all that 0.1.0 stored to say so."""
 DIRTY = "-dirty"
 """Follows a deployed commit if the tree had uncommitted edits."""
 
@@ -118,38 +123,27 @@ def volume_record_name(volume: str) -> str:
     return f"mlyard-volume-{volume}"
 
 
-def logs_name(run: Object) -> str:
+def logs_name(run: str) -> str:
     """Return the name of the ConfigMap with a run's saved logs."""
-    return f"{run['metadata']['name']}-logs"
+    return f"{run}-logs"
 
 
-def newest(runs: Iterable[Object], declared: str | None = None) -> Object | None:
-    """Return the last of a job's runs, or of those with this declared ID. A schedule makes many from one."""
-    own = (run for run in runs if declared in (None, run["spec"]["declared"]))
-    return max(own, key=lambda run: run["spec"]["number"], default=None)
+def run_labels(name: str, run_id: str) -> dict[str, str]:
+    """Return the labels that select all that belongs to one run."""
+    return {NAME: name, RUN_ID: run_id}
 
 
-def seconds_since(time: str) -> float:
-    return (datetime.datetime.now(datetime.UTC) - datetime.datetime.fromisoformat(time)).total_seconds()
+def now() -> datetime.datetime:
+    """Return the time in whole seconds, as Kubernetes stores it."""
+    return datetime.datetime.now(datetime.UTC).replace(microsecond=0)
 
 
-def seconds_run(run: Object) -> float:
-    """Return how long a run has run, without its time in the queue."""
-    status = run.get("status", {})
-    return float(status.get("seconds", 0)) + (seconds_since(since) if (since := status.get("runningSince")) else 0)
+def stamp(moment: datetime.datetime) -> str:
+    return moment.astimezone(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def is_to_be_retried(run: Object) -> bool:
-    return bool(run["spec"].get("retried", 0) > run.get("status", {}).get("retried", 0))
-
-
-def run_of(obj: Object) -> tuple[str, str | None]:
-    return obj["metadata"]["namespace"], labels_of(obj).get(RUN_ID)
-
-
-def run_labels(obj: Object) -> dict[str, str]:
-    """Return the labels that select all that belongs to the same run."""
-    return {key: labels_of(obj)[key] for key in (NAME, RUN_ID)}
+def seconds_since(time: str, until: datetime.datetime | None = None) -> float:
+    return ((until or now()) - datetime.datetime.fromisoformat(time)).total_seconds()
 
 
 def is_submitted(obj: Object) -> bool:
@@ -162,10 +156,6 @@ def mig_resource(profile: str) -> str:
 
 def is_leaving(obj: Object) -> bool:
     return "deletionTimestamp" in obj["metadata"]
-
-
-def phase_of(run: Object) -> Phase:
-    return Phase(run.get("status", {}).get("phase", Phase.WAITING))
 
 
 def labels_of(obj: Object) -> dict[str, str]:

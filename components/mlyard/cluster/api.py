@@ -8,6 +8,7 @@ import json
 import logging
 import os
 import re
+import time
 from collections.abc import Iterator, Mapping
 from http import HTTPStatus
 from typing import Any
@@ -26,9 +27,12 @@ _API_VERSIONS = {
     kind: api_version
     for api_version, kinds in {
         "v1": "ConfigMap Event Namespace Node PersistentVolume PersistentVolumeClaim Pod PodTemplate Secret Service "
-        "ServiceAccount",
+        "ResourceQuota ServiceAccount",
         "apps/v1": "DaemonSet Deployment ReplicaSet",
         "batch/v1": "Job",
+        "policy/v1": "PodDisruptionBudget",
+        "coordination.k8s.io/v1": "Lease",
+        "admissionregistration.k8s.io/v1": "ValidatingWebhookConfiguration",
         "apiextensions.k8s.io/v1": "CustomResourceDefinition",
         "networking.k8s.io/v1": "Ingress NetworkPolicy",
         "authentication.k8s.io/v1": "SelfSubjectReview",
@@ -46,6 +50,12 @@ _API_VERSIONS = {
 }
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _CONNECT_SECONDS, _READ_SECONDS, _READ_LOG_SECONDS = 5, 60, 10
+_PAGE_SIZE = 500
+_TRIES_WHEN_THROTTLED, _LONGEST_RETRY_AFTER = 6, 10
+# A watch that a load balancer drops in silence would otherwise never be renewed.
+_WATCH_SECONDS = 300
+# A Job's `successPolicy` is on by default from here.
+_OLDEST_KUBERNETES, _TESTED_KUBERNETES = (1, 31), "1.34"
 
 # Its retry warnings would only repeat the error that follows them.
 logging.getLogger("urllib3").setLevel(logging.ERROR)
@@ -78,11 +88,13 @@ def _kubeconfig(given: str | None) -> str:
 
 
 class Api:
-    def __init__(self, context: str | None, kubeconfig: str | None = None) -> None:
+    def __init__(self, context: str | None, kubeconfig: str | None = None, *, timeout: int = _READ_SECONDS) -> None:
         """Connect to a named context or, given None, to the cluster that this pod runs in."""
-        self.context = context
+        self.context, self._timeout = context, timeout
         configuration = Configuration()
-        configuration.retries = 2
+        # urllib3 would repeat a throttled request only for some methods, so `_request` does it for all.
+        configuration.retries = urllib3.Retry(2, respect_retry_after_header=False)
+        configuration.connection_pool_maxsize = 32
         if context is None:
             incluster_config.load_incluster_config(configuration)
         elif context not in (known := kube_contexts(kubeconfig)):
@@ -100,6 +112,17 @@ class Api:
     def version(self) -> str:
         return str(self._json("GET", "/version")["gitVersion"])
 
+    def supported_version(self) -> str:
+        """Return the version, or raise if mlyard cannot work on it."""
+        version = self.version()
+        if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_KUBERNETES:
+            oldest = ".".join(map(str, _OLDEST_KUBERNETES))
+            needs = f"mlyard needs {oldest} or later, and is tested on {_TESTED_KUBERNETES} only"
+            raise MlyardError(
+                f"The cluster of context {self.context!r} runs Kubernetes {version}; {needs}. Upgrade it."
+            )
+        return version
+
     def get(self, kind: str, name: str, namespace: str | None = None) -> Object | None:
         return self._json("GET", _path(kind, namespace, name), allow=HTTPStatus.NOT_FOUND) or None
 
@@ -113,11 +136,43 @@ class Api:
         fields: str = "",
     ) -> list[Object]:
         """Return the objects that have all these labels. A kind that is not installed has none."""
-        query = {"labelSelector": ",".join(f"{key}={value}" for key, value in labels.items())} if labels else {}
-        query |= {"fieldSelector": fields} if fields else {}
+        try:
+            pages = self.pages(kind, namespace, selector(labels), metadata_only=metadata_only, fields=fields)
+            return [obj for page in pages for obj in page["items"]]
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            return []
+
+    def pages(
+        self,
+        kind: str,
+        namespace: str | None = None,
+        labels: str = "",
+        *,
+        metadata_only: bool = False,
+        fields: str = "",
+    ) -> Iterator[Object]:
+        """Yield a list page by page. Unlike `list`, this raises for a kind that is not being served."""
+        query = {"limit": str(_PAGE_SIZE), "labelSelector": labels, "fieldSelector": fields}
         headers = {"Accept": _METADATA_ONLY} if metadata_only else {}
-        found = self._json("GET", _path(kind, namespace), query=query, headers=headers, allow=HTTPStatus.NOT_FOUND)
-        return [item | {"kind": kind} for item in found.get("items") or []]
+        while True:
+            page = self._json("GET", _path(kind, namespace), query=query, headers=headers)
+            yield page | {"items": [item | {"kind": kind} for item in page.get("items") or []]}
+            if not (token := page["metadata"].get("continue")):
+                return
+            query["continue"] = token
+
+    def watch(self, kind: str, labels: str, since: str) -> Iterator[tuple[str, Object]]:
+        """Yield each change after the resource version `since` with its type, until the server ends the watch."""
+        query = {"watch": "true", "allowWatchBookmarks": "true", "labelSelector": labels, "resourceVersion": since}
+        query["timeoutSeconds"] = str(_WATCH_SECONDS)
+        response = self._request("GET", _path(kind, None), query=query, read_seconds=_WATCH_SECONDS + 30)
+        for line in _lines(response, f"The watch of {kind}"):
+            event = json.loads(line)
+            if event["type"] == "ERROR":
+                raise ApiError(event["object"]["code"], event["object"]["message"])
+            yield event["type"], event["object"]
 
     def create(self, obj: Object, *, dry_run: bool = False, exist_ok: bool = False) -> Object:
         obj = {"apiVersion": _API_VERSIONS[obj["kind"]], **obj}
@@ -137,8 +192,9 @@ class Api:
         headers, query = {"Content-Type": "application/apply-patch+yaml"}, {"fieldManager": manager, "force": "true"}
         return self._json("PATCH", _path_of(obj), query=query, headers=headers, body=obj)
 
-    def replace(self, obj: Object) -> Object:
-        return self._json("PUT", _path_of(obj), body={"apiVersion": _API_VERSIONS[obj["kind"]], **obj})
+    def replace(self, obj: Object, subresource: str = "") -> Object:
+        path = f"{_path_of(obj)}/{subresource}".rstrip("/")
+        return self._json("PUT", path, body={"apiVersion": _API_VERSIONS[obj["kind"]], **obj})
 
     def delete(self, obj: Object, **options: Any) -> None:
         self._json("DELETE", _path_of(obj), body=options, allow=HTTPStatus.NOT_FOUND)
@@ -147,17 +203,12 @@ class Api:
         """Yield the lines of a pod's log as they arrive."""
         patience = None if query.get("follow") == "true" else _READ_LOG_SECONDS
         response = self._request("GET", f"{_path_of(pod)}/log", query=query, read_seconds=patience)
-        try:
-            for line in response:
-                yield line.decode(errors="replace").rstrip("\n")
-        except urllib3.exceptions.HTTPError as error:
-            raise UnreachableError(f"The log of {pod['metadata']['name']} broke off: {error}") from None
-        finally:
-            response.release_conn()
+        for line in _lines(response, f"The log of {pod['metadata']['name']}"):
+            yield line.decode(errors="replace").rstrip("\n")
 
     def _json(self, method: str, path: str, *, allow: int | None = None, **options: Any) -> Object:
         try:
-            result: Object = json.loads(self._request(method, path, **options).data)
+            result: Object = json.loads(self._request(method, path, read_seconds=self._timeout, **options).data)
         except ApiError as error:
             if error.status != allow:
                 raise
@@ -174,22 +225,43 @@ class Api:
         query: Mapping[str, str] | None = None,
         headers: Mapping[str, str] | None = None,
         body: Object | None = None,
-        read_seconds: int | None = _READ_SECONDS,
+        read_seconds: int | None,
     ) -> Any:
         sent = {"Content-Type": "application/json", **(headers or {})}
+        given = {key: value for key, value in (query or {}).items() if value}
         _, url, sent, _, _ = self._client.param_serialize(
-            method, path, query_params=dict(query or {}), header_params=sent, auth_settings=["BearerToken"]
+            method, path, query_params=given, header_params=sent, auth_settings=["BearerToken"]
         )
-        try:
-            timeouts = (_CONNECT_SECONDS, read_seconds)
-            response = self._client.call_api(method, url, sent, body, _request_timeout=timeouts).response
-        except (urllib3.exceptions.HTTPError, ApiException) as error:
-            reason = getattr(error, "reason", error)
-            raise UnreachableError(f"The cluster of context {self.context!r} does not answer: {reason}") from None
+        for tries_left in reversed(range(_TRIES_WHEN_THROTTLED)):
+            try:
+                timeouts = (_CONNECT_SECONDS, read_seconds)
+                response = self._client.call_api(method, url, sent, body, _request_timeout=timeouts).response
+            except (urllib3.exceptions.HTTPError, ApiException) as error:
+                reason = getattr(error, "reason", error)
+                raise UnreachableError(f"The cluster of context {self.context!r} does not answer: {reason}") from None
+            if response.status != HTTPStatus.TOO_MANY_REQUESTS or not tries_left:
+                break
+            response.drain_conn()
+            time.sleep(min(urllib3.Retry().get_retry_after(response) or 1, _LONGEST_RETRY_AFTER))
         if response.status >= HTTPStatus.BAD_REQUEST:
             text = response.data.decode(errors="replace")
             raise ApiError(response.status, json.loads(text).get("message", text) if text[:1] == "{" else text.strip())
         return response
+
+
+def selector(labels: Labels) -> str:
+    return ",".join(f"{key}={value}" for key, value in (labels or {}).items())
+
+
+def _lines(response: Any, what: str) -> Iterator[bytes]:
+    try:
+        yield from response
+    except urllib3.exceptions.HTTPError as error:
+        raise UnreachableError(f"{what} broke off: {error}") from None
+    finally:
+        # A reader that stops early leaves data on the connection, so it cannot be used again.
+        response.close()
+        response.release_conn()
 
 
 def _path(kind: str, namespace: str | None, name: str | None = None) -> str:

@@ -3,47 +3,35 @@
 import base64
 import html
 import json
-import logging
-import math
 
 import urllib3
 
 from mlyard.api import Object, resources
+from mlyard.api.runs import Run
 from mlyard.cluster.api import Api
-from mlyard.controller import records
-
-_AGAIN_SECONDS = 30
-_GIVE_UP_SECONDS = 6 * 3600
-
-logger = logging.getLogger("mlyard")
+from mlyard.errors import MlyardError
 
 
-def send(api: Api, run: Object) -> float:
-    """Send the run's notice if one is due. Return the seconds until it must be tried again."""
-    if not run.get("status", {}).get("toNotify"):
-        return math.inf
-    secret = api.get("Secret", resources.NOTIFY_SECRET, run["metadata"]["namespace"])
+def send(api: Api, run: Run) -> None:
+    """Post the run's notice, if its stack has a webhook. Raise MlyardError if that does not take it."""
+    secret = api.get("Secret", resources.NOTIFY_SECRET, run.metadata.namespace)
     if secret and (fault := _post(base64.b64decode(secret["data"]["url"]).decode().strip(), _notice(run))):
-        logger.warning("%s: the webhook did not take the notice: %s", run["metadata"]["name"], fault)
-        if resources.seconds_since(run["status"]["endedAt"]) < _GIVE_UP_SECONDS:
-            return _AGAIN_SECONDS
-    records.update(api, run, toNotify=None)
-    return math.inf
+        raise MlyardError(f"the webhook did not take the notice of its failure: {fault}")
 
 
-def _notice(run: Object) -> Object:
+def _notice(run: Run) -> Object:
     """Write the message. It holds none of the program's output, which may have secrets in it."""
-    status, failure, labels = run["status"], run["status"].get("failure", {}), resources.labels_of(run)
-    name, stack = run["spec"]["submission"], labels.get(resources.STACK)
-    reason = f"{failure['task']}: {failure['cause']}" if failure else status["message"]
+    failure, stack = run.status.failure, run.metadata.labels.get(resources.STACK)
+    reason = f"{failure.task}: {failure.cause}" if failure else run.status.message
+    text = f"{run.spec.submission} failed on stack {stack} (run {run.spec.run_id}): {reason}"
     return {
         # Chat services read <...> as a link or a mention.
-        "text": html.escape(f"{name} failed on stack {stack} (run {run['spec']['runId']}): {reason}", quote=False),
-        "id": f"{run['metadata']['uid']}-{status.get('retried', 0)}",
-        "job": name,
+        "text": html.escape(text, quote=False),
+        "id": f"{run.metadata.uid}-{run.status.retried}",
+        "job": run.spec.submission,
         "stack": stack,
-        "runId": run["spec"]["runId"],
-        "owner": resources.annotations_of(run).get(resources.OWNER),
+        "runId": run.spec.run_id,
+        "owner": run.metadata.annotations.get(resources.OWNER),
         "reason": reason,
     }
 

@@ -1,12 +1,15 @@
-"""Serve the gRPC API that Morphling's clients report to. It has no login, so it accepts only running trials."""
+"""Serve the gRPC API that Morphling's clients report to. A report counts only with its trial's password."""
 
+import hmac
 import re
 from concurrent import futures
 
 import grpc
 
-from mlyard.api import Phase, resources
+from mlyard.api import Object, resources
+from mlyard.api.experiments import Trial
 from mlyard.cluster.api import Api
+from mlyard.controller.decisions import trial_pods
 from mlyard.tools import protobufs
 
 _MOST_BYTES = 64 * 1024
@@ -19,9 +22,8 @@ _MESSAGES = protobufs.classes(
 def serve(api: Api, address: str = f"0.0.0.0:{resources.RESULT_PORT}") -> tuple[grpc.Server, int]:
     def save(raw: bytes, context: grpc.ServicerContext) -> bytes:
         request = _MESSAGES["SaveResultRequest"].FromString(raw)
-        are_names = all(re.fullmatch(r"[a-z0-9-]{1,63}", each) for each in (request.namespace, request.trial_name))
-        trial = api.get("Trial", request.trial_name, request.namespace) if are_names else None
-        if trial is None or resources.phase_of(trial) is not Phase.RUNNING:
+        trial = _running_trial(api, request.namespace, request.trial_name)
+        if trial is None:
             context.abort(grpc.StatusCode.FAILED_PRECONDITION, "no such trial is running")
         api.patch(trial, {"status": {"reported": {each.key: each.value for each in request.results}}}, "status")
         return b""
@@ -33,3 +35,16 @@ def serve(api: Api, address: str = f"0.0.0.0:{resources.RESULT_PORT}") -> tuple[
     port = server.add_insecure_port(address)
     server.start()
     return server, port
+
+
+def _running_trial(api: Api, namespace: str, given: str) -> Object | None:
+    """Return the trial whose client was given this very name. One that 0.1.0 started was given no password."""
+    name = given.partition(".")[0]
+    if not all(re.fullmatch(r"[a-z0-9-]{1,63}", each) for each in (namespace, name)):
+        return None
+    for client in api.list("Pod", namespace, {resources.TRIAL: name, resources.TASK_ROLE: "client"}):
+        env = client["spec"]["containers"][0].get("env", ())
+        told = next((each.get("value", "") for each in env if each["name"] == trial_pods.TRIAL_NAME), "")
+        if hmac.compare_digest(told.encode(), given.encode()) and (trial := api.get("Trial", name, namespace)):
+            return None if Trial.parse(trial).status.has_ended else trial
+    return None

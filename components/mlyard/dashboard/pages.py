@@ -7,7 +7,6 @@ import datetime
 import shlex
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from decimal import Decimal
 from typing import Any, NamedTuple
 
 import markupsafe
@@ -15,7 +14,7 @@ import markupsafe
 from mlyard import documents
 from mlyard.api import Object, resources
 from mlyard.cluster.api import Api, ApiError, UnreachableError
-from mlyard.cluster.nodes import capacity, gpus
+from mlyard.cluster.nodes import capacity, gpus, requests
 from mlyard.cluster.nodes.usage import Usage
 from mlyard.cluster.workloads import job_logs, pods, results, runs, status, targets
 from mlyard.cluster.workloads.rows import Row
@@ -203,14 +202,14 @@ def _task(pod: Object) -> Context:
 
 
 def _capacity(now: Usage, namespace: str) -> Context:
-    cluster, used = gpus.overview(now, namespace), capacity.requested(now)
+    cluster, used = gpus.overview(now, namespace), capacity.requested(now.placed)
     of_gpus = {pool["name"]: pool for pool in cluster["pools"]}
 
     def figures(names: list[str], lines: list[Object]) -> Context:
-        totals = [capacity.allocatable(now.nodes[name]) for name in names]
+        totals = [requests.allocatable(now.nodes[name]) for name in names]
         sums = {
-            key: (float(sum(used[name][key] for name in names) / unit), float(sum(each[key] for each in totals) / unit))
-            for key, unit in (("cpu", Decimal(1)), ("memory", Decimal(2**30)))
+            key: (sum(used[name][key] for name in names) / unit, sum(each.get(key, 0) for each in totals) / unit)
+            for key, unit in (("cpu", 1000), ("memory", 2**30))
         }
         holders = sum((collections.Counter(line["holders"]) for line in lines), collections.Counter[str]())
         return sums | {"gpus": tuple(sum(line[key] for line in lines) for key in ("used", "total")), "holders": holders}

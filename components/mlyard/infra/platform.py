@@ -31,7 +31,6 @@ class Platform(Component):
                 values=release.values,
                 skip_await=True,
             )
-            # The controller looks their APIs up once, at start, so it comes after these.
             self._children.append(helm.Release(release.name, chart, options))
         objects = platform.objects(target.stack)
         self._declare(target, objects, [after, *image])

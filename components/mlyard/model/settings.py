@@ -31,6 +31,8 @@ class Cluster(Model):
     """Defaults to `mlyard-<stack>`."""
     platform: bool = True
     """Whether this stack owns the cluster's add-ons, controller and pools. One stack on each cluster does."""
+    existing: tuple[Literal["jobset", "kueue"], ...] = ()
+    """The add-ons that the cluster already has. The platform uses those, and installs the others."""
     gpus: Literal["nvidia", "simulated", "none"] = "nvidia"
     """Whose device plugin the pools run. With `none`, pools are left out and workloads run without GPUs."""
     runtime_class: values.ObjectName | None = None

@@ -45,7 +45,7 @@ def ready_to_deploy(name: str, *, set_egress: bool = False) -> tuple[Api, Resolv
     if on_sandbox:
         preflight.check(Sandbox.of(stack.root))
     else:
-        connect(stack).version()
+        connect(stack).supported_version()
     for tool in catalog.FOR_THE_ENGINE:
         tool.install()
     if on_sandbox:

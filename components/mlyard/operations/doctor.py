@@ -42,7 +42,7 @@ def findings(stack_name: str) -> Iterator[Finding]:
                 return
             yield Finding("sandbox", "ok", f"running, with simulated GPUs, in {sandbox.folder}")
         api = connection.connect(stack)
-        yield Finding("cluster", "ok", f"{stack.context} runs Kubernetes {api.version()}")
+        yield Finding("cluster", "ok", f"{stack.context} runs Kubernetes {api.supported_version()}")
         objects = render.objects(stack)
         yield from (_builder(stack), _nodes(api, objects), _storage(api, objects))
         yield from _deployed(api, stack)
@@ -96,8 +96,8 @@ def _deployed(api: Api, stack: ResolvedStack) -> Iterator[Finding]:
     now = Usage(api)
     for name, pool in now.pools.items():
         facts = f"{len(now.members(name))} nodes, as its spec says"
-        if pool["spec"]["simulated"] and "gpu" in pool["spec"]:
+        if pool.spec.simulated and pool.spec.gpu:
             facts += "; its GPUs are simulated"
-        elif "gpu" in pool["spec"] and not gpus.is_described(now, name):
+        elif pool.spec.gpu and not gpus.is_described(now, name):
             facts += "; model and driver are not checked, for lack of GPU feature discovery's labels"
         yield _verdict(f"pool {name}", list(gpus.mismatches(now, name)), facts)

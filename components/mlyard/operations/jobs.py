@@ -25,12 +25,13 @@ def submit(stack: ResolvedStack, name: str) -> str | None:
 def cancel(stack_name: str, names: list[str], confirm: Callable[[str], None] | None) -> list[str]:
     """Cancel these jobs, or all, and return their names. `confirm` is asked first about all, or a protected one."""
     api, stack = connection.open_stack(stack_name)
-    active = {run["spec"]["submission"]: run for run in runs.active(api, stack)}
+    active = {run.spec.submission: run for run in runs.active(api, stack)}
     for name in [name for name in names if name not in active]:
         say(f"{name} is {_state_of(api, stack, name)}, so it has no run to cancel.")
     chosen = [name for name in active if name in names or not names]
     submissions = api.list("Submission", stack.namespace, stack.labels, metadata_only=True)
-    protected = {each["metadata"]["name"] for each in submissions if resources.is_protected(each)} & {*chosen}
+    protected = {each["metadata"]["name"] for each in submissions if resources.is_protected(each)}
+    protected = {name for name in chosen if name in protected or active[name].status.protected}
     if confirm and chosen and (protected or not names):
         confirm(", ".join(f"{name} (protected)" if name in protected else name for name in chosen))
     runs.cancel(api, [active[name] for name in chosen])
@@ -43,7 +44,7 @@ def retry(stack_name: str, name: str) -> str:
     if (run := runs.find(api, stack, name)) is None:
         raise MlyardError(f"{name} is {_state_of(api, stack, name)}, so it has no run to retry.")
     runs.retry(api, run)
-    return str(run["spec"]["runId"])
+    return run.spec.run_id
 
 
 def _state_of(api: Api, stack: Stack, name: str) -> str:

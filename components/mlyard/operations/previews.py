@@ -4,7 +4,9 @@ import collections
 from collections.abc import Iterator, Sequence
 
 from mlyard import render
-from mlyard.api import Object, Phase, resources
+from mlyard.api import Object, resources
+from mlyard.api.base import Time
+from mlyard.api.runs import Run
 from mlyard.cluster.api import Api
 from mlyard.cluster.workloads import status
 from mlyard.content import git
@@ -50,9 +52,9 @@ def report(api: Api, change: Change) -> StackReport:
     stack, stored = change.stack, change.state.summaries
     objects = [_as_rendered(each.declared, change.wanted.get(key)) for key, each in change.state.objects.items()]
     before, after = StackSummary(stored.pop("", None), stored, objects), StackSummary.of(stack)
-    runs: dict[str, dict[str, Object]] = collections.defaultdict(dict)
-    for run in sorted(api.list("Run", stack.namespace), key=lambda run: run["spec"]["number"]):
-        runs[run["spec"]["submission"]][run["spec"]["declared"]] = run
+    runs: dict[str, dict[str, Run]] = collections.defaultdict(dict)
+    for run in sorted(Run.parse_all(api.list("Run", stack.namespace)), key=lambda run: run.spec.number):
+        runs[run.spec.submission][run.spec.declared] = run
     old_ids, new_ids = _run_ids(before), _run_ids(after)
     idle = [{name for name, each in ids.items() if _has_ended(runs[name].get(each))} for ids in (old_ids, new_ids)]
     made = comparison.compare(stack, before, after, (idle[0], idle[1]))
@@ -85,20 +87,20 @@ def _run_ids(side: StackSummary) -> dict[str, str]:
     return {obj["metadata"]["name"]: obj["spec"]["runId"] for obj in side.objects if obj["kind"] == "Submission"}
 
 
-def _has_ended(run: Object | None) -> bool:
-    return run is not None and resources.phase_of(run).ended
+def _has_ended(run: Run | None) -> bool:
+    return run is not None and run.status.has_ended
 
 
-def _of_runs(runs: dict[str, Object], wanted: str | None, effect: Effect, gpus: int) -> Iterator[str]:
-    going = {run_id: run for run_id, run in runs.items() if resources.phase_of(run) in (Phase.RUNNING, Phase.WAITING)}
+def _of_runs(runs: dict[str, Run], wanted: str | None, effect: Effect, gpus: int) -> Iterator[str]:
+    going = {run_id: run for run_id, run in runs.items() if run.is_going}
     for run_id, run in going.items():
-        started = run.get("status", {}).get("startedAt")
+        started = run.status.started_at
         held = f" on {counted(gpus, 'GPU')}" if gpus else ""
         state = f"running for {_since(started)}{held}" if started else "waiting"
         yield f"{state}; " + ("keeps going" if run_id == wanted else "will be stopped")
     if wanted in runs and wanted not in going:
         if _has_ended(runs[wanted]):
-            yield f"run {wanted} already ended ({resources.phase_of(runs[wanted])}); nothing will start"
+            yield f"run {wanted} already ended ({runs[wanted].phase}); nothing will start"
         else:
             yield f"run {wanted} was superseded; it will start again in its old folder"
     elif runs and not going and effect in (Effect.RERUNS, Effect.STOPS):
@@ -114,6 +116,6 @@ def _of_crashes(change: Change) -> Iterator[str]:
         yield f"an interrupted update left {obj['kind']} {obj['metadata']['name']}; up removes it unless it holds data"
 
 
-def _since(time: str) -> str:
-    minutes = resources.seconds_since(time) / 60
+def _since(time: Time) -> str:
+    minutes = (resources.now() - time).total_seconds() / 60
     return f"{max(minutes, 0):.0f} min" if minutes < 120 else f"{minutes / 60:.0f} h"

@@ -89,7 +89,11 @@ class TaskGroup(Generic[G]):
 
     def plain_variables(self, role: Role[G]) -> dict[str, str]:
         workers, task_type = str(self.job.workers.replicas), self.TASK_TYPES[role.name]
-        return compact(MLYARD_WORKERS=workers, MLYARD_ROLE=task_type, MLYARD_START=self.start(role))
+        variables = compact(MLYARD_WORKERS=workers, MLYARD_ROLE=task_type, MLYARD_START=self.start(role))
+        if self.job.home and self.is_launched(role):
+            # It lies outside the run's folder, which some programs expect to find empty.
+            variables[resources.OWNER_FILE] = f"{self.job.home}/runs/.owners/{self.resolved.run_name}-{task_type}"
+        return variables
 
     def derived_variables(self, role: Role[G]) -> dict[str, str]:
         """Return the variables in which Kubernetes is to fill in `$(MLYARD_INDEX)` or the tasks' addresses."""

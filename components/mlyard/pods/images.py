@@ -17,10 +17,10 @@ _PACKAGE = Path(__file__).parent.parent
 # Only what the controller and the simulated device plugin import, so that other edits rebuild nothing.
 _CONTROLLER_SOURCES = (
     *("errors.py", "api/*.py", "cluster/api.py", "cluster/files/run_folders.py", "tools/protobufs.py"),
-    *(f"cluster/{name}.py" for name in ("nodes/capacity", "nodes/usage")),
+    *(f"cluster/{name}.py" for name in ("nodes/capacity", "nodes/requests", "nodes/usage")),
     *(f"cluster/workloads/{name}.py" for name in ("logs", "pods", "trials")),
     *(f"tuning/{name}.py" for name in ("goals", "models", "search", "space")),
-    *("controller/*.py", "sandbox/device_plugin.py"),
+    *("controller/**/*.py", "sandbox/device_plugin.py"),
 )
 
 

@@ -46,6 +46,7 @@ def releases(stack: ResolvedStack) -> list[AddOn]:
         }
         chart = _chart(stack, public.KUEUE_CHART)
         made.append(AddOn("kueue", chart, public.KUEUE_VERSION, values, "kueue-controller-manager"))
+    made = [each for each in made if each.name not in stack.settings.cluster.existing]
     return made + [add_on for kind in KINDS.values() for add_on in kind.add_ons(stack)]
 
 

@@ -1,134 +1,92 @@
-"""Render the definitions of mlyard's custom resources."""
+"""Render the definitions of mlyard's custom resources from their models in `mlyard.api`."""
+
+import functools
 
 from mlyard.api import Object, resources
+from mlyard.api.base import STALLED, Resource
+from mlyard.api.experiments import Experiment, Trial
+from mlyard.api.pools import Pool
+from mlyard.api.runs import Run
+from mlyard.api.submissions import Submission
 from mlyard.pods.metadata import Owner, protection
 
-_TEXT: Object = {"type": "string"}
-_TIME = {"type": "string", "format": "date-time"}
-_RUN_ID = {"type": "string", "pattern": "^[0-9a-f]{10}$"}
-_ANY_OBJECT: Object = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-_NUMBER: Object = {"type": "integer"}
-_FLAG = {"type": "boolean"}
-_TEXTS = {"type": "object", "additionalProperties": _TEXT}
-_RUN_IDS = {"type": "object", "additionalProperties": _RUN_ID}
+_COLUMNS: dict[type[Resource], dict[str, str]] = {
+    Submission: {"Run ID": ".status.runId"},
+    Run: {"Phase": ".status.phase", "Message": ".status.message"},
+    Pool: {"Model": ".spec.gpu.model", "For jobs": ".status.forJobs"},
+    Experiment: {
+        "State": ".status.phase",
+        "Trials": ".status.trials",
+        "Objective": ".status.objective",
+        "Best": ".status.best.value",
+        "Parameters": ".status.best.parameters",
+    },
+    Trial: {
+        "State": ".status.phase",
+        "Objective": ".spec.objective",
+        "Value": ".status.value",
+        "Parameters": ".spec.parameters",
+        "Message": ".status.message",
+    },
+}
+# These are the only record of what has ended. Without them, every job would run again.
+_RECORDS = (Run, Experiment, Trial)
+# The API server would write a default into every stored object, and has no use for a title.
+_LEFT_OUT = ("default", "title")
 
 
 def objects(owner: Owner) -> list[Object]:
-    return [make(owner) for make in (_submissions, _runs, _pools, _experiments, _trials)]
+    return [_definition(owner, model) for model in _COLUMNS]
 
 
-def _submissions(owner: Owner) -> Object:
-    # Files are base64, but `format: byte` would refuse an empty one.
-    spec = _fields(runId=_RUN_ID)
-    spec["properties"] |= {"template": _ANY_OBJECT, "experiment": _plan()}
-    spec["properties"] |= {"files": _TEXTS, "queue": _ANY_OBJECT, "after": _RUN_IDS, "deadline": _NUMBER}
-    spec["properties"] |= {"schedule": _fields(cron=_TEXT, timeZone=_TEXT), "evaluatorGrace": _NUMBER}
-    spec["properties"]["gang"] = {"type": "array", "items": _ANY_OBJECT}
-    status = {"declared": _RUN_ID, "runId": _RUN_ID, "schedule": _TEXT, "scheduledSince": _TIME, "nextTick": _TIME}
-    return _definition(owner, "Submission", spec, status, {"Run ID": ".status.runId"}, protect=False)
-
-
-def _runs(owner: Owner) -> Object:
-    spec = _fields(submission=_TEXT, runId=_RUN_ID, declared=_RUN_ID, number=_NUMBER)
-    spec["properties"] |= {"tick": _TIME, "after": _RUN_IDS, "cancelled": _FLAG, "retried": _NUMBER}
-    metric = _fields(name=_TEXT, value={"type": "number"})
-    status = {
-        "phase": {"type": "string", "enum": [phase.value for phase in resources.Phase]},
-        "message": _TEXT,
-        "failure": _fields(task=_TEXT, cause=_TEXT, output=_TEXT, attempt=_NUMBER),
-        "arguments": {"type": "array", "items": _TEXT},
-        "folder": _ANY_OBJECT,
-        "result": _fields(task=_TEXT, attempt=_NUMBER, metrics={"type": "array", "items": metric}, problem=_TEXT),
-        **dict.fromkeys(("gpus", "seconds", "deadlineFrom", "retried", "restarts", "retriesUsed"), _NUMBER),
-        **dict.fromkeys(("startedAt", "endedAt", "runningSince", "stuckSince", "trainedAt"), _TIME),
-        **dict.fromkeys(("blocked", "logsSaved", "toNotify", "trimmed"), _FLAG),
-    }
-    columns = {"Phase": ".status.phase", "Message": ".status.message"}
-    # Runs are the only record of what has ended. Without them, every job would run again.
-    return _definition(owner, "Run", spec, status, columns, protect=True)
-
-
-def _plan() -> Object:
-    count, texts = _NUMBER | {"minimum": 1}, {"type": "array", "items": _TEXT}
-    parameter = _fields(path=_TEXT, variable=_TEXT, values=texts | {"minItems": 1})
-    parameter["properties"] |= {"index": _NUMBER, "prefix": _TEXT}
-    server = _fields(gpuPrice=_TEXT, template=_ANY_OBJECT)
-    server["properties"] |= {"when": _TEXTS, "queue": _ANY_OBJECT}
-    plan = _fields(
-        objective=_fields(metric=_TEXT, maximize=_FLAG),
-        parameters={"type": "array", "minItems": 1, "items": parameter},
-        servers={"type": "array", "minItems": 1, "items": server},
-        client=_ANY_OBJECT,
-        algorithm=_TEXT | {"enum": ["model", "grid", "random"]},
-        prices=_fields(currency=_TEXT, cpu=_TEXT, memory=_TEXT),
-        confirm=_NUMBER,
-        **dict.fromkeys(("trials", "parallel", "port", "batch", "trialTimeout"), count),
-    )
-    constraints = {"type": "array", "items": _fields(metric=_TEXT, bound=_TEXT, upper=_FLAG)}
-    plan["properties"] |= {"target": _TEXTS, "baseline": _TEXTS, "constraints": constraints, "learnFrom": texts}
-    return plan
-
-
-def _experiments(owner: Owner) -> Object:
-    status = {
-        **dict.fromkeys(("phase", "message", "objective"), _TEXT),
-        "trials": _NUMBER,
-        "best": _fields(parameters=_TEXTS, value=_TEXT),
-        "conditions": {"type": "array", "items": _fields(type=_TEXT, status=_TEXT, lastTransitionTime=_TIME)},
-    }
-    columns = {"State": ".status.phase", "Trials": ".status.trials", "Objective": ".status.objective"}
-    columns |= {"Best": ".status.best.value", "Parameters": ".status.best.parameters"}
-    made = _definition(owner, "Experiment", _fields(active=_FLAG, plan=_plan()), status, columns, protect=True)
-    made["spec"]["names"]["shortNames"] = ["pe"]
-    return made
-
-
-def _trials(owner: Owner) -> Object:
-    purpose = _TEXT | {"enum": ["baseline", "search", "confirm"]}
-    spec = _fields(number=_NUMBER, purpose=purpose, objective=_TEXT, parameters=_TEXTS)
-    status = {
-        **dict.fromkeys(("phase", "message", "output", "value"), _TEXT),
-        **dict.fromkeys(("startedAt", "endedAt", "stuckSince"), _TIME),
-        "metrics": {"type": "object", "additionalProperties": {"type": "number"}},
-        "reported": _TEXTS,
-        "notes": {"type": "array", "items": _TEXT},
-    }
-    columns = {"State": ".status.phase", "Objective": ".spec.objective", "Value": ".status.value"}
-    columns |= {"Parameters": ".spec.parameters", "Message": ".status.message"}
-    return _definition(owner, "Trial", spec, status, columns, protect=True)
-
-
-def _pools(owner: Owner) -> Object:
-    status = {"observedGeneration": _NUMBER, "forJobs": _ANY_OBJECT}
-    columns = {"Model": ".spec.gpu.model", "For jobs": ".status.forJobs"}
-    return _definition(owner, "Pool", _ANY_OBJECT, status, columns, protect=False)
-
-
-def _fields(**required: Object) -> Object:
-    return {"type": "object", "required": list(required), "properties": required}
-
-
-def _definition(
-    owner: Owner, kind: str, spec: Object, status: Object, columns: dict[str, str], *, protect: bool
-) -> Object:
-    plural, properties = f"{kind.lower()}s", {"spec": spec, "status": {"type": "object", "properties": status}}
+def _definition(owner: Owner, model: type[Resource]) -> Object:
+    kind = model.__name__
+    names: Object = {"kind": kind, "plural": f"{kind.lower()}s", "singular": kind.lower(), "categories": ["mlyard"]}
+    if model is Experiment:
+        names["shortNames"] = ["pe"]
+    columns = _COLUMNS[model] | {"Problem": f'.status.conditions[?(@.type=="{STALLED}")].message'}
     version = {
         "name": "v1",
         "served": True,
         "storage": True,
         "subresources": {"status": {}},
-        "schema": {"openAPIV3Schema": {"type": "object", "required": ["spec"], "properties": properties}},
+        "schema": {"openAPIV3Schema": _schema(model)},
         "additionalPrinterColumns": [
             *({"name": name, "type": "string", "jsonPath": path} for name, path in columns.items()),
             {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
         ],
     }
-    body = {
-        "group": resources.GROUP,
-        "scope": "Namespaced",
-        "names": {"kind": kind, "plural": plural, "singular": kind.lower(), "categories": ["mlyard"]},
-        "versions": [version],
-    }
-    name, annotations = f"{plural}.{resources.GROUP}", protection(protect)
-    version_and_kind = "apiextensions.k8s.io/v1", "CustomResourceDefinition"
-    return owner.make(*version_and_kind, name, annotations=annotations, cluster_wide=True, spec=body)
+    return owner.make(
+        "apiextensions.k8s.io/v1",
+        "CustomResourceDefinition",
+        f"{names['plural']}.{resources.GROUP}",
+        annotations=protection(model in _RECORDS),
+        cluster_wide=True,
+        spec={"group": resources.GROUP, "scope": "Namespaced", "names": names, "versions": [version]},
+    )
+
+
+@functools.cache
+def _schema(model: type[Resource]) -> Object:
+    whole = model.model_json_schema()
+    properties = {part: _structural(whole["properties"][part], whole["$defs"]) for part in ("spec", "status")}
+    return {"type": "object", "required": ["spec"], "properties": properties}
+
+
+def _structural(schema: Object, definitions: Object) -> Object:
+    """Rewrite a JSON Schema as Kubernetes wants it: with no references, and one type for each field."""
+    if "$ref" in schema:
+        return _structural(definitions[schema["$ref"].rpartition("/")[2]], definitions)
+    if "anyOf" in schema:
+        [given] = [each for each in schema["anyOf"] if each != {"type": "null"}]
+        return _structural(given, definitions)
+    result = {key: value for key, value in schema.items() if key not in _LEFT_OUT}
+    if result.get("additionalProperties") is True:
+        del result["additionalProperties"]
+        result["x-kubernetes-preserve-unknown-fields"] = True
+    for key in ("items", "additionalProperties"):
+        if key in result:
+            result[key] = _structural(result[key], definitions)
+    if "properties" in result:
+        result["properties"] = {name: _structural(each, definitions) for name, each in result["properties"].items()}
+    return result

@@ -9,6 +9,7 @@ from mlyard.resolved import Stack
 CONTROLLER = "mlyard-controller"
 
 _HEALTH_PORT = 8080
+_OWN_PODS = {resources.NAME: CONTROLLER}
 _SCRAPED = {"prometheus.io/scrape": "true", "prometheus.io/port": str(resources.METRICS_PORT)}
 
 
@@ -16,26 +17,40 @@ def _rules(*rules: tuple[str, str, str]) -> list[Object]:
     return [{"apiGroups": [group], "resources": names.split(), "verbs": verbs.split()} for group, names, verbs in rules]
 
 
-_RULES = _rules(
-    (resources.GROUP, "pools", "get list watch patch"),
-    (resources.GROUP, "submissions", "get list watch patch delete"),
-    (resources.GROUP, "runs", "get list watch create delete"),
-    (resources.GROUP, "submissions/status runs/status pools/status", "patch"),
-    (resources.GROUP, "experiments trials", "get list watch create update patch delete"),
-    (resources.GROUP, "experiments/status trials/status", "patch"),
-    ("", "events", "list"),
-    ("", "services", "get list"),
-    ("jobset.x-k8s.io", "jobsets", "list watch create delete"),
-    ("", "configmaps", "create patch delete"),
-    ("", "pods", "list watch patch delete"),
-    ("", "pods/log namespaces", "get"),
-    ("", "pods/status", "patch"),
-    ("", "nodes", "get list watch patch"),
-    ("apps", "deployments", "list watch"),
-    ("kueue.x-k8s.io", "workloads clusterqueues resourceflavors", "list watch create patch delete"),
-    ("kueue.x-k8s.io", "workloads/status", "patch"),
-    ("kueue.x-k8s.io", "localqueues", "create"),
-) + [rule | {"resourceNames": [resources.NOTIFY_SECRET]} for rule in _rules(("", "secrets", "get"))]
+def _only(name: str, rule: tuple[str, str, str]) -> list[Object]:
+    return [each | {"resourceNames": [name]} for each in _rules(rule)]
+
+
+_RULES = [
+    *_rules(
+        (resources.GROUP, "pools", "get list watch patch"),
+        (resources.GROUP, "submissions", "get list watch patch delete"),
+        (resources.GROUP, "runs experiments trials", "get list watch create patch delete"),
+        (
+            resources.GROUP,
+            "pools/status submissions/status runs/status experiments/status trials/status",
+            "update patch",
+        ),
+        ("jobset.x-k8s.io", "jobsets", "list watch create delete"),
+        ("kueue.x-k8s.io", "workloads clusterqueues resourceflavors", "list watch create patch delete"),
+        ("kueue.x-k8s.io", "workloads/status", "patch"),
+        ("kueue.x-k8s.io", "localqueues", "list watch create"),
+        ("karpenter.sh", "nodepools", "list"),
+        ("apps", "deployments", "list watch"),
+        ("", "services", "get list watch"),
+        ("", "events", "list create"),
+        ("", "configmaps", "create patch delete"),
+        ("", "pods", "list watch patch delete"),
+        ("", "pods/log namespaces", "get"),
+        ("", "pods/status", "patch"),
+        ("", "nodes", "get list watch patch"),
+    ),
+    *_only(resources.NOTIFY_SECRET, ("", "secrets", "get")),
+    *_only("cluster-autoscaler-status", ("", "configmaps", "get")),
+]
+# Kubernetes cannot limit `create` to one name.
+_LEASE_RULES = _rules(("coordination.k8s.io", "leases", "create"))
+_LEASE_RULES += _only(CONTROLLER, ("coordination.k8s.io", "leases", "get update"))
 # Added to Kubernetes' own roles `edit` and `admin`, which already allow running any pod in a namespace.
 _USERS_RULES = _rules(
     (resources.GROUP, "submissions", "get list watch create delete"),
@@ -51,14 +66,16 @@ def objects(stack: Stack) -> list[Object]:
     rbac = "rbac.authorization.k8s.io"
     for_users = {f"{rbac}/aggregate-to-edit": "true"}
     binding = role_binding("ClusterRole", CONTROLLER, CONTROLLER, resources.SYSTEM_NAMESPACE)
-    results = {"selector": {resources.NAME: CONTROLLER}, "ports": [{"name": "grpc", "port": resources.RESULT_PORT}]}
+    lease_binding = role_binding("Role", CONTROLLER, CONTROLLER, resources.SYSTEM_NAMESPACE)
+    results = {"selector": _OWN_PODS, "ports": [{"name": "grpc", "port": resources.RESULT_PORT}]}
     deployment = {
-        "replicas": 1,
-        # Two controllers at once could disagree about which run is current.
+        # A ready image may be of 0.1.0, whose controller takes no Lease and must never run beside another.
+        "replicas": 1 if stack.settings.images.controller else 2,
         "strategy": {"type": "Recreate"},
-        "selector": {"matchLabels": {resources.NAME: CONTROLLER}},
+        "selector": {"matchLabels": _OWN_PODS},
         "template": {"metadata": {"labels": owner.labels, "annotations": _SCRAPED}, "spec": _controller_pod(stack)},
     }
+    budget = {"maxUnavailable": 1, "selector": {"matchLabels": _OWN_PODS}, "unhealthyPodEvictionPolicy": "AlwaysAllow"}
     return [
         *definitions.objects(owner),
         # Morphling's clients have this name built in.
@@ -67,25 +84,37 @@ def objects(stack: Stack) -> list[Object]:
         owner.make(f"{rbac}/v1", "ClusterRole", CONTROLLER, cluster_wide=True, rules=_RULES),
         owner.make(f"{rbac}/v1", "ClusterRoleBinding", CONTROLLER, cluster_wide=True, **binding),
         owner.make(f"{rbac}/v1", "ClusterRole", "mlyard-edit", cluster_wide=True, labels=for_users, rules=_USERS_RULES),
+        owner.make(f"{rbac}/v1", "Role", CONTROLLER, rules=_LEASE_RULES),
+        owner.make(f"{rbac}/v1", "RoleBinding", CONTROLLER, **lease_binding),
+        owner.make("policy/v1", "PodDisruptionBudget", CONTROLLER, spec=budget),
         owner.make("apps/v1", "Deployment", CONTROLLER, spec=deployment),
     ]
 
 
 def _controller_pod(stack: Stack) -> Object:
     image = images.controller(stack)
-    health = {"httpGet": {"path": "/healthz", "port": _HEALTH_PORT}, "timeoutSeconds": 5}
     container = {
         "name": "controller",
         "image": image,
         "command": ["python", "-m", "mlyard.controller", f"http://0.0.0.0:{_HEALTH_PORT}/healthz"],
-        # It looks Kueue's API up once, at start, so it must restart when that comes or goes.
         "args": ["--no-pools"] if stack.settings.cluster.gpus == "none" else ["--pools"],
         "ports": [{"name": "metrics", "containerPort": resources.METRICS_PORT}],
-        "readinessProbe": health | {"periodSeconds": 2},
-        "livenessProbe": health | {"initialDelaySeconds": 60, "periodSeconds": 30},
+        "readinessProbe": {
+            "httpGet": {"path": "/healthz", "port": _HEALTH_PORT},
+            "timeoutSeconds": 5,
+            "periodSeconds": 2,
+        },
+        # A restart would not bring back an API server or an add-on, so this asks only whether the process answers.
+        "livenessProbe": {"tcpSocket": {"port": _HEALTH_PORT}, "initialDelaySeconds": 60, "periodSeconds": 30},
         "resources": {"requests": {"cpu": "20m", "memory": "128Mi"}},
         "securityContext": templates.RESTRICTED,
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
-    pull_secrets = images.pull_secrets(stack, image)
-    return compact(containers=[container], serviceAccountName=CONTROLLER, imagePullSecrets=pull_secrets)
+    apart = {"labelSelector": {"matchLabels": _OWN_PODS}, "topologyKey": "kubernetes.io/hostname"}
+    preferred = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": apart}]}
+    return compact(
+        containers=[container],
+        serviceAccountName=CONTROLLER,
+        imagePullSecrets=images.pull_secrets(stack, image),
+        affinity={"podAntiAffinity": preferred},
+    )

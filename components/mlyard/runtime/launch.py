@@ -11,6 +11,7 @@ import socket
 import subprocess
 import sys
 import time
+import uuid
 from pathlib import Path
 from typing import Callable, TypeVar
 
@@ -18,6 +19,8 @@ T = TypeVar("T")
 
 MEETING_PORT = 2223
 _REPORT_EVERY_SECONDS = 30
+_CHECK_OWNER_SECONDS = 0.5
+_TAKE_OVER_SECONDS = 2
 
 
 def once_possible(action: Callable[[], T], host: str) -> T:
@@ -51,6 +54,42 @@ def meet(hosts: list[str], own: str) -> None:
             held.enter_context(door.accept()[0])
 
 
+def take_over(owner_file: Path) -> None:
+    """Make this the only copy of its task. An earlier one may still run on a node that has lost the API server."""
+    owner_file.parent.mkdir(exist_ok=True)
+    with contextlib.suppress(OSError):
+        owner_file.parent.chmod(0o1777)
+    token, has_predecessor = uuid.uuid4().hex, owner_file.exists()
+    owner_file.write_text(token)
+    task = os.getpid()
+    # Through a child that ends at once, so that the program has no child which it did not start.
+    if (child := os.fork()) == 0:
+        try:
+            if os.fork() == 0:
+                yield_to_successor(owner_file, token, task)
+        finally:
+            os._exit(0)
+    os.waitpid(child, 0)
+    if has_predecessor:
+        time.sleep(_TAKE_OVER_SECONDS)
+
+
+def yield_to_successor(owner_file: Path, token: str, task: int) -> None:
+    """Kill the task once another owns the file. The container, and all else in it, ends with the task."""
+    while True:
+        time.sleep(_CHECK_OWNER_SECONDS)
+        # This raises once the task has ended.
+        os.kill(task, 0)
+        try:
+            owner = owner_file.read_text()
+        except OSError:
+            continue
+        if owner not in (token, ""):
+            print("mlyard: a newer copy of this task has started, so this one ends", file=sys.stderr, flush=True)
+            os.kill(task, signal.SIGKILL)
+            return
+
+
 def serve(done: Path | None) -> None:
     tf = importlib.import_module("tensorflow")
     task = tf.distribute.cluster_resolver.TFConfigClusterResolver()
@@ -77,6 +116,11 @@ def main() -> None:
     for parent in (folder.parent, folder.parent.parent) if folder.parent.parent.name == "runs" else ():
         with contextlib.suppress(OSError):
             parent.chmod(0o1777)
+    if "MLYARD_OWNER_FILE" in os.environ:
+        try:
+            take_over(Path(f"{os.environ['MLYARD_OWNER_FILE']}-{index}"))
+        except OSError as error:
+            print(f"mlyard: cannot rule out an earlier copy of this task: {error}", file=sys.stderr, flush=True)
     done = Path(os.environ["MLYARD_DONE_FILE"]) if "MLYARD_DONE_FILE" in os.environ else None
     if done and done.exists() and role != "evaluator":
         return

@@ -6,7 +6,7 @@ import math
 import re
 import statistics
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 Point = Mapping[str, str]
 """A value for each parameter."""
@@ -64,11 +64,6 @@ class Goal:
             if None not in values
         ]
         return sorted(standings, key=lambda each: -each.value if self.maximize else each.value)
-
-
-def of_plan(plan: Mapping[str, Any]) -> Goal:
-    bounds = (Constraint(each["metric"], float(each["bound"]), each["upper"]) for each in plan.get("constraints", ()))
-    return Goal(plan["objective"]["metric"], plan["objective"]["maximize"], tuple(bounds))
 
 
 def key_of(point: Point) -> tuple[tuple[str, str], ...]:

@@ -7,51 +7,38 @@ import pytest
 
 from mlyard import render
 from mlyard.cli import output
-from mlyard.cluster.api import ApiError
 from mlyard.cluster.files import locations
 from mlyard.cluster.workloads import pods, runs, status
-from mlyard.controller import run_results
-from mlyard.controller import runs as controller
+from mlyard.controller.decisions import results
 from mlyard.errors import MlyardError
-from support.controlled import A, Cluster
+from support import objects
 from support.dashboard import fetched
 from support.files import document, job, spark_job, volume
+from support.objects import NAMESPACE, A
 
 GIVEN = {"name": "MLYARD_RESULT_FILE", "value": "/dev/termination-log"}
 
 
-class Tasks(Cluster):
-    """A cluster on which a test ends tasks as the kubelet would."""
-
-    def __init__(self):
-        super().__init__()
-        self.logs = {}
-
-    def exits(self, role, index, message, code=0, log="", attempt=0, reason=None, env=(GIVEN,)):
-        reason = reason or ("Error" if code else "Completed")
-        ended = {"exitCode": code, "reason": reason, "message": message}
-        pod = self.add_pod(role, index, "Failed" if code else "Succeeded", terminated=ended)
-        labels = {"jobset.sigs.k8s.io/restart-attempt": str(attempt)}
-        self.patch(pod, {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "main", "env": list(env)}]}})
-        self.logs[pod["metadata"]["name"]] = log
-        return pod
-
-    def log(self, pod, **query):
-        if (log := self.logs.get(pod["metadata"]["name"], "")) is None:
-            raise ApiError(404, "gone")
-        yield from log.splitlines()[-int(query["tailLines"]) :]
-
-    def past(self):
-        self.settle()
-        return runs.history([self.run()])[0]
-
-
 @pytest.fixture
-def cluster():
-    made = Tasks()
-    made.submit(A)
-    made.settle()
-    return made
+def going(cluster):
+    cluster.submit(A)
+    return cluster
+
+
+def exits(cluster, role, index, message, code=0, log="", attempt=0, reason=None, env=(GIVEN,), **spec):
+    """End a task as the kubelet would."""
+    ended = {"exitCode": code, "reason": reason or ("Error" if code else "Completed"), "message": message}
+    pod = objects.pod_spec(**spec)
+    pod["containers"][0]["env"] = list(env)
+    labels = {"jobset.sigs.k8s.io/restart-attempt": str(attempt)}
+    pod = cluster.add_pod(role, index, "Failed" if code else "Succeeded", labels=labels, spec=pod, terminated=ended)
+    cluster.link.logs[pod["metadata"]["name"]] = log
+    return pod
+
+
+def past(cluster):
+    cluster.settle()
+    return runs.history([cluster.run()])[0]
 
 
 @pytest.mark.parametrize(
@@ -70,51 +57,75 @@ def cluster():
     ids=lambda value: str(value)[:20].encode("ascii", "ignore").decode(),
 )
 def test_only_finite_numbers_become_metrics_and_the_rest_is_named(text, metrics, problem):
-    result = run_results.parse(text, 4096)
+    result = results.parse(text, 4096)
     assert list(result.metrics.items()) == list(metrics.items())
     assert problem in result.problem
     assert bool(problem) == bool(result.problem)
 
 
-def test_the_chief_wins_over_workers_even_once_its_pod_has_gone(cluster):
-    cluster.exits("evaluator", 0, '{"by": 4}')
-    assert cluster.past().metrics == {"by": 4}
-    cluster.exits("worker", 10, '{"by": 3, "more": 1}')
-    cluster.exits("worker", 2, '{"by": 2}')
-    cluster.exits("worker", 0, "")
-    assert cluster.past().metrics == {"by": 2}
-    chief = cluster.exits("chief", 0, '{"by": 1}')
-    assert cluster.past().metrics == {"by": 1}
-    cluster.delete(chief)
-    assert cluster.past().metrics == {"by": 1}
+def test_the_chief_wins_over_workers_even_once_its_pod_has_gone(going):
+    exits(going, "evaluator", 0, '{"by": 4}')
+    assert past(going).metrics == {"by": 4}
+    exits(going, "worker", 10, '{"by": 3, "more": 1}')
+    exits(going, "worker", 2, '{"by": 2}')
+    exits(going, "worker", 0, "")
+    assert past(going).metrics == {"by": 2}
+    chief = exits(going, "chief", 0, '{"by": 1}')
+    assert past(going).metrics == {"by": 1}
+    going.api.delete(chief)
+    assert past(going).metrics == {"by": 1}
 
 
-def test_metrics_are_stored_before_the_end_is(cluster):
-    cluster.exits("worker", 0, '{"a": 1}')
-    cluster.end()
-    seen, patch = [], cluster.patch
-
-    def watched(*arguments):
-        patch(*arguments)
-        [run] = runs.history([cluster.run()])
-        seen.append((run.outcome, run.metrics))
-
-    cluster.patch = watched
-    cluster.settle()
-    assert ("Succeeded", {"a": 1}) in seen
-    assert ("Succeeded", {}) not in seen
+def test_an_instance_that_ends_an_app_and_then_the_newest_pod_of_a_task_comes_first(going):
+    exits(going, "aside", 0, '{"by": 3}', restartPolicy="OnFailure")
+    exits(going, "main", 0, '{"by": 2}')
+    assert past(going).metrics == {"by": 2}
+    going.wait(1)
+    exits(going, "main", 0, '{"by": 1}')
+    assert past(going).metrics == {"by": 1}
 
 
-def test_a_restart_replaces_the_result_and_a_retry_forgets_it(cluster):
-    cluster.exits("chief", 0, '{"a": 1}', code=1)
-    assert cluster.past().metrics == {"a": 1}
-    cluster.drop("Pod")
-    cluster.exits("worker", 1, '{"b": 2}', code=1, attempt=1)
-    cluster.end("Failed")
-    assert cluster.past().metrics == {"b": 2}
-    cluster.patch(cluster.run(), {"spec": {"retried": 1}})
-    cluster.drop("Pod")
-    assert cluster.past().metrics == {}
+def test_metrics_are_stored_no_later_than_the_end_is(going):
+    seen = []
+    going.link.before = lambda *_: seen.append((going.run().phase, bool(going.run().status.result)))
+    exits(going, "worker", 0, '{"a": 1}')
+    going.end()
+    assert (("Succeeded", True) in seen, ("Succeeded", False) in seen) == (True, False)
+
+
+def test_a_result_is_of_the_last_attempt_and_is_final_once_the_run_has_ended(going):
+    last = exits(going, "worker", 1, '{"last": 1}', attempt=1)
+    going.settle()
+    exits(going, "chief", 0, '{"first": 1}')
+    going.api.delete(last)
+    going.end()
+    exits(going, "chief", 0, '{"late": 1}', attempt=2)
+    assert past(going).metrics == {"last": 1}
+
+
+def test_a_folder_on_a_host_path_records_its_node(cluster):
+    pod = objects.pod_spec(volumes=[{"name": "data", "hostPath": {"path": "/srv"}}])
+    pod["containers"][0] |= {
+        "env": [{"name": "MLYARD_RUN_DIR", "value": "/d/a"}],
+        "volumeMounts": [{"name": "data", "mountPath": "/d"}],
+    }
+    cluster.submit(A, roles={"chief": (1, pod)})
+    for node in ("first", "second"):
+        cluster.add_pod("chief", 0, spec=objects.pod_spec(nodeName=node))
+        cluster.wait(1)
+    assert cluster.run().status.folder["node"] == "first"
+
+
+def test_a_restart_replaces_the_result_and_a_retry_forgets_it(going):
+    exits(going, "chief", 0, '{"a": 1}', code=1)
+    assert past(going).metrics == {"a": 1}
+    going.drop("Pod")
+    exits(going, "worker", 1, '{"b": 2}', code=1, attempt=1)
+    going.end("Failed")
+    assert past(going).metrics == {"b": 2}
+    going.drop("Pod")
+    going.ask(retried=1)
+    assert past(going).metrics == {}
 
 
 LONG_LOG = "".join(f"line {number} of a long log, with some ✓\n" for number in range(200))
@@ -136,30 +147,30 @@ CUT_LOG = LONG_LOG.encode()[-2048:].decode(errors="replace")
     ],
     ids=["wrote", "wrote and printed", "printed", "long log", "junk", "log gone", "both gone", "never ran", "0.1.0"],
 )
-def test_a_failed_tasks_result_and_last_lines_are_never_taken_for_each_other(cluster, task, metrics, is_junk, shown):
-    cluster.exits("worker", 0, code=1, **task)
-    cluster.end("Failed")
-    run = cluster.past()
+def test_a_failed_tasks_result_and_last_lines_are_never_taken_for_each_other(going, task, metrics, is_junk, shown):
+    exits(going, "worker", 0, code=1, **task)
+    going.end("Failed")
+    run = past(going)
     assert (run.metrics, bool(run.result_problem)) == (metrics, is_junk)
-    assert cluster.run()["status"]["failure"]["output"] == shown
+    assert going.run().status.failure.output == shown
 
 
-def test_a_live_pods_trouble_does_not_show_its_result(cluster):
-    name = cluster.exits("evaluator", 0, '{"a": 1}', code=1)["metadata"]["name"]
-    assert str(pods.trouble(cluster.get("Pod", name, "ns"))) == "exits with code 1"
+def test_a_live_pods_trouble_does_not_show_its_result(going):
+    name = exits(going, "evaluator", 0, '{"a": 1}', code=1)["metadata"]["name"]
+    assert str(pods.trouble(going.api.get("Pod", name, NAMESPACE))) == "exits with code 1"
 
 
-def deploy(repo, api, *specs):
+def deploy(repo, cluster, *specs):
     """Apply the specs, and let the controller start the run of `train`."""
     repo.put(volume(), *specs)
     stack = repo.resolve()
+    cluster.put(objects.node("plain"))
     for obj in render.objects(stack):
-        if obj["kind"] == "Submission" and api.get("Submission", "train", stack.namespace):
-            api.replace(obj)
-        elif obj["kind"] in ("Submission", "PersistentVolumeClaim", "ConfigMap"):
-            api.create(obj | {"status": {"phase": "Bound"}}, exist_ok=True)
-    for _ in range(3):
-        controller.reconcile(api, stack.namespace, "train")
+        if obj["kind"] == "Submission":
+            cluster.put(obj)
+        elif obj["kind"] in ("PersistentVolumeClaim", "ConfigMap"):
+            cluster.api.create(obj | {"status": {"phase": "Bound"}}, exist_ok=True)
+    cluster.settle()
     return stack
 
 
@@ -176,8 +187,8 @@ ENDING_APP = document("App", "train", endsWith="main", services={"main": {"image
     ],
     ids=lambda value: value["kind"] if isinstance(value, dict) else "",
 )
-def test_every_kind_of_run_is_given_a_result_file_and_records_its_arguments_and_folder(repo, spec, has_folder):
-    stack = deploy(repo, api := Cluster(), spec)
+def test_every_kind_of_run_is_given_a_result_file_and_records_its_arguments_and_folder(repo, cluster, spec, has_folder):
+    stack, api = deploy(repo, cluster, spec), cluster.api
     [row] = status.rows(api, stack, ["train"])
     assert row.arguments == ("--x", "$1")
     assert row.folder == (f"/data/runs/train/{row.run_id}" if has_folder else None)
@@ -185,10 +196,10 @@ def test_every_kind_of_run_is_given_a_result_file_and_records_its_arguments_and_
         assert pods.has_result_file(role["template"]["spec"]["template"])
 
 
-def test_an_earlier_runs_folder_is_found_after_the_job_has_moved_to_another_volume(repo):
-    api, nfs = Cluster(), {"server": "files.example.com", "path": "/a:/b"}
-    first = deploy(repo, api, job(volumes={"/d": {"volume": "data", "subPath": "team"}})).specs["train"].run_id
-    stack = deploy(repo, api, volume("far", size=None, nfs=nfs), job(volumes={"/d": "far"}))
+def test_an_earlier_runs_folder_is_found_after_the_job_has_moved_to_another_volume(repo, cluster):
+    api, nfs = cluster.api, {"server": "files.example.com", "path": "/a:/b"}
+    first = deploy(repo, cluster, job(volumes={"/d": {"volume": "data", "subPath": "team"}})).specs["train"].run_id
+    stack = deploy(repo, cluster, volume("far", size=None, nfs=nfs), job(volumes={"/d": "far"}))
     old, new = (locations.to_read(api, stack, "train", run_id) for run_id in (first, None))
     assert (old.source, old.inside) == ({"persistentVolumeClaim": {"claimName": "data"}}, f"team/runs/train/{first}")
     assert (new.source, new.inside) == ({"nfs": nfs}, f"runs/train/{stack.specs['train'].run_id}")
@@ -198,13 +209,14 @@ def test_an_earlier_runs_folder_is_found_after_the_job_has_moved_to_another_volu
         locations.to_read(api, stack, "trian", None)
 
 
-def test_runs_are_shown_side_by_side_with_users_text_as_text_and_no_secret(repo, capsys):
-    api = Cluster()
+def test_runs_are_shown_side_by_side_with_users_text_as_text_and_no_secret(repo, cluster, capsys):
+    api = cluster.api
     repo.set_stack(secrets={"key": {"existing": "key"}})
     for rate, metrics in (("0.1", {"[b]<i>": 0.123456789}), ("<b>", {"steps": 12345678})):
-        stack = deploy(repo, api, job(args=[rate, "$(KEY)", "hunter22"], env={"KEY": {"secret": "key"}}))
+        stack = deploy(repo, cluster, job(args=[rate, "$(KEY)", "hunter22"], env={"KEY": {"secret": "key"}}))
         listed = [{"name": name, "value": value} for name, value in metrics.items()]
-        api.patch(api.run("train"), {"status": {"result": {"metrics": listed, "problem": "<u>hunter22\x1b"}}})
+        result = {"task": "worker-0", "attempt": 0, "metrics": listed, "problem": "<u>hunter22\x1b"}
+        cluster.set_status(cluster.run("train").reference(), result=result)
     secret = {
         "kind": "Secret",
         "metadata": {"name": "key", "namespace": stack.namespace},

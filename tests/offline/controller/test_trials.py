@@ -7,17 +7,20 @@ import json
 import grpc
 import pytest
 
+from mlyard import render
+from mlyard.api import resources
+from mlyard.api.experiments import Trial
 from mlyard.cluster.workloads import results
-from mlyard.controller import result_service, runs
+from mlyard.controller import result_service
 from mlyard.kinds.serving_experiment import adoption
 from mlyard.repo import Repository
 from mlyard.repo.editing import edits
 from mlyard.tuning import report, tables
-from support.deployed import cluster
-from support.fake_api import KilledError
-from support.files import app, experiment
+from support import playing
+from support.controlled import KilledError
+from support.files import app, experiment, pool
+from support.objects import NAMESPACE
 
-NAMESPACE = "mlyard-local"
 WEB = app(ports={"http": 8080}, cpu=1, memory="1Gi", env={"MODE": "plain"}, args=["--threads=1"])
 PARAMETERS = {"cpu": ["500m", 2], "memory": ["64Mi", "1Gi"], "args.--threads": [2]}
 
@@ -31,52 +34,80 @@ def by_cpu(main):
     )
 
 
-def play(api, measure=by_cpu):
-    """Do what JobSet and the kubelet would: each trial's pods end at once, and go with their JobSet."""
-    live = {each["metadata"]["name"]: each for each in api.list("JobSet")}
-    for pod in [pod for pod in api.list("Pod") if pod["metadata"]["name"] not in live]:
-        api.delete(pod)
-    for name, job_set in live.items():
-        server, client = (each["template"]["spec"]["template"] for each in job_set["spec"]["replicatedJobs"])
-        metrics = measure(server["spec"]["containers"][0])
-        template, role, phase = (client, "client", "Succeeded") if metrics is not None else (server, "server", "Failed")
-        ended = {"exitCode": 0, "message": json.dumps(metrics)}
-        if metrics is None:
-            ended = {"exitCode": 137, "reason": "OOMKilled", "message": "<loading>"}
-        labels = template["metadata"]["labels"] | {"jobset.sigs.k8s.io/replicatedjob-name": role}
-        status = {"phase": phase, "containerStatuses": [{"name": "main", "state": {"terminated": ended}}]}
-        metadata = {"name": name, "namespace": NAMESPACE, "labels": labels}
-        api.create({"kind": "Pod", "metadata": metadata, "spec": template["spec"], "status": status}, exist_ok=True)
+def template_of(job_set, role):
+    [found] = [each for each in job_set["spec"]["replicatedJobs"] if each["name"] == role]
+    return found["template"]["spec"]["template"]
 
 
-def finish(api, repo, measure=by_cpu, writes=None):
-    api.log = lambda *_, **__: ["its last line"]
-    for _ in range(200):
-        api.writes_until_killed = writes
+def add_pod(cluster, role, phase="Running", job_set=None, node=None, **state):
+    """Do what JobSet and the kubelet would."""
+    job_set = job_set or cluster.list("JobSet")[0]
+    template, own = template_of(job_set, role), job_set["metadata"]
+    owner = {"apiVersion": resources.JOBSET_API_VERSION, "kind": "JobSet", "name": own["name"], "uid": own["uid"]}
+    labels = template["metadata"]["labels"] | {resources.TASK_ROLE: role}
+    metadata = {"name": f"{own['name']}-{role}", "namespace": NAMESPACE, "labels": labels, "ownerReferences": [owner]}
+    main = {"name": "main", "image": "web", "imageID": "", "ready": False, "restartCount": 0, "state": state}
+    spec = template["spec"] | ({"nodeName": node} if node else {})
+    return cluster.put(
+        {"kind": "Pod", "metadata": metadata, "spec": spec, "status": {"phase": phase, "containerStatuses": [main]}}
+    )
+
+
+def play(cluster, measure=by_cpu):
+    """End the pods of each trial that has none yet."""
+    have_pods = {pod["metadata"]["labels"][resources.TRIAL] for pod in cluster.list("Pod")}
+    for job_set in cluster.list("JobSet"):
+        if job_set["metadata"]["name"] in have_pods or resources.is_leaving(job_set):
+            continue
+        if (metrics := measure(template_of(job_set, "server")["spec"]["containers"][0])) is None:
+            add_pod(
+                cluster,
+                "server",
+                "Failed",
+                job_set,
+                terminated={"exitCode": 137, "reason": "OOMKilled", "message": "<loading>"},
+            )
+        else:
+            add_pod(cluster, "client", "Succeeded", job_set, terminated={"exitCode": 0, "message": json.dumps(metrics)})
+
+
+def finish(cluster, repo, measure=by_cpu, writes=None):
+    for _ in range(400):
+        cluster.link.writes_until_killed = writes
         with contextlib.suppress(KilledError):
-            runs.reconcile(api, NAMESPACE, "tune")
-        api.writes_until_killed = None
-        play(api, measure)
-        if api.list("Run") and api.list("Run")[0].get("status", {}).get("logsSaved") and not api.list("JobSet"):
-            return results.read(api, repo.resolve(), "tune")
+            cluster.settle()
+            if cluster.run("tune").status.has_ended:
+                return results.read(cluster.api, repo.resolve(), "tune")
+        play(cluster, measure)
     raise AssertionError("it never ends")
 
 
+def trial(cluster, number=1):
+    return next(each for each in Trial.parse_all(cluster.list("Trial")) if each.spec.number == number)
+
+
+def variables(job_set, role):
+    return {each["name"]: each.get("value", "") for each in template_of(job_set, role)["spec"]["containers"][0]["env"]}
+
+
 @pytest.fixture
-def deploy(repo):
-    def make(**fields):
-        repo.put(WEB, experiment(**{"parameters": PARAMETERS, "maximize": "qpsPerCost", "confirm": 2} | fields))
-        return cluster(repo)
+def deploy(repo, cluster):
+    def make(web=WEB, settle=True, **fields):
+        repo.put(web, experiment(**{"parameters": PARAMETERS, "maximize": "qpsPerCost", "confirm": 2} | fields))
+        cluster.put(*(obj for obj in render.objects(repo.resolve()) if obj["kind"] == "Submission"))
+        if settle:
+            cluster.settle()
+        return cluster
 
     return make
 
 
-@pytest.mark.parametrize(("writes", "parallel"), [(None, 1), (1, 1), (2, 3), (3, 2)])
+@pytest.mark.parametrize(("writes", "parallel"), [(None, 1), (2, 3), (5, 2)])
 def test_a_controller_killed_after_any_write_loses_and_doubles_no_trial(repo, deploy, writes, parallel):
-    api = deploy(parallel=parallel)
-    found = finish(api, repo, writes=writes)
+    cluster = deploy(parallel=parallel, settle=False)
+    found = finish(cluster, repo, writes=writes)
     assert [each["purpose"] for each in found["trials"]] == ["baseline", *["search"] * 4, "confirm", "confirm"]
-    assert len([name for kind, name in api.created if kind == "JobSet"]) == 7
+    assert len(cluster.starts) == 7
     assert found["winner"] == {
         "parameters": {"cpu": "500m", "memory": "1Gi", "args.--threads": "2"},
         "value": pytest.approx(80 / (0.02 + 0.005)),
@@ -97,10 +128,16 @@ def test_a_lucky_first_measurement_does_not_win(repo, deploy):
 
     def measure(main):
         is_second_try = main["resources"]["limits"] == {"cpu": "2", "memory": "1Gi"}
-        return by_cpu(main) if not is_second_try else luck[0] if len(api.list("Trial")) < 6 else luck[0] | {"p99": 9000}
+        return (
+            by_cpu(main)
+            if not is_second_try
+            else luck[0]
+            if len(cluster.list("Trial")) < 6
+            else luck[0] | {"p99": 9000}
+        )
 
-    api = deploy()
-    assert finish(api, repo, measure)["winner"]["parameters"]["cpu"] == "500m"
+    cluster = deploy()
+    assert finish(cluster, repo, measure)["winner"]["parameters"]["cpu"] == "500m"
 
 
 @pytest.mark.parametrize(
@@ -113,48 +150,178 @@ def test_a_lucky_first_measurement_does_not_win(repo, deploy):
     ],
 )
 def test_with_no_good_trial_the_experiment_fails_and_a_retry_starts_it_afresh(repo, deploy, metrics, message):
-    api = deploy()
-    found = finish(api, repo, lambda _: metrics)
+    cluster = deploy()
+    found = finish(cluster, repo, lambda _: metrics)
     assert (found["state"], found["winner"], message in found["message"]) == ("Failed", None, True)
-    api.patch(api.list("Run")[0], {"spec": {"retried": 1}})
+    cluster.ask("tune", retried=1)
+    assert finish(cluster, repo)["state"] == "Succeeded"
+
+
+def test_a_bad_image_ends_the_experiment_after_one_trial(deploy):
+    cluster = deploy()
+    add_pod(cluster, "server", "Pending", waiting={"reason": "ErrImagePull", "message": "not found"})
+    assert (cluster.settle(), cluster.wait(19)) == (20, 1)
+    cluster.wait(1)
+    assert (len(cluster.starts), cluster.state("tune")[0]) == (1, "Failed")
+    assert cluster.run("tune").status.message.startswith("every trial failed, the first with server: bad image")
+
+
+def test_deleting_an_earlier_trial_does_not_wedge_its_experiment(repo, deploy):
+    cluster = deploy()
     for _ in range(3):
-        runs.reconcile(api, NAMESPACE, "tune")
-    assert finish(api, repo)["state"] == "Succeeded"
+        play(cluster)
+        cluster.settle()
+    cluster.api.delete(trial(cluster, 2).reference())
+    found = finish(cluster, repo)
+    assert (found["state"], [each["number"] for each in found["trials"]]) == ("Succeeded", [1, 3, 4, 5, 6, 7, 8])
 
 
-def test_removing_an_experiment_frees_its_trial_and_keeps_its_results(repo, deploy):
-    api = deploy()
-    for _ in range(8):
-        runs.reconcile(api, NAMESPACE, "tune")
-        play(api)
-    api.delete(api.list("Submission")[0])
-    for _ in range(6):
-        runs.reconcile(api, NAMESPACE, "tune")
-        play(api)
-    found = results.read(api, repo.resolve(), "tune")
-    assert (api.list("JobSet"), api.list("Submission"), found["state"]) == ([], [], "Superseded")
-    assert found["trials"][0]["metrics"]["qps"] == 100
+def test_removing_an_experiment_frees_its_trial_and_keeps_its_results_and_a_revert_resumes_it(repo, deploy):
+    cluster = deploy()
+    play(cluster)
+    cluster.settle()
+    cluster.drop("Submission")
+    cluster.settle()
+    found = results.read(cluster.api, repo.resolve(), "tune")
+    assert (cluster.list("JobSet"), cluster.list("Submission"), found["state"]) == ([], [], "Superseded")
+    assert (found["trials"][0]["metrics"]["qps"], trial(cluster, 2).status.reason) == (100, "Paused")
+    assert cluster.list("Experiment")[0]["status"]["trials"] == 1
+    assert (finish(deploy(), repo)["state"], len(cluster.starts)) == ("Succeeded", 8)
 
 
-def test_morphlings_clients_can_report_only_for_a_running_trial(deploy):
-    api = deploy()
-    for _ in range(4):
-        runs.reconcile(api, NAMESPACE, "tune")
-    name = api.list("Trial")[0]["metadata"]["name"]
+def test_an_experiment_has_a_deadline_like_any_run(deploy):
+    cluster = deploy(deadline="1m")
+    cluster.wait(60)
+    assert (cluster.state("tune"), cluster.list("JobSet")) == (("Failed", "DeadlineExceeded"), [])
 
+
+def test_a_trials_pods_get_its_parameters_and_the_client_waits_for_the_server(deploy):
+    chosen = {"cpu": [2], "env.MODE": ["$fast"], "args.--threads": [4], "load.batch": [8]}
+    cluster = deploy(parameters=chosen, baseline=False, load={"http": {"body": "$(BATCH)"}})
+    [job_set], name = cluster.list("JobSet"), trial(cluster).name
+    server = template_of(job_set, "server")["spec"]["containers"][0]
+    assert (server["args"], variables(job_set, "server")["MODE"]) == (["--threads=4"], "$$fast")
+    assert [each["cpu"] for each in server["resources"].values()] == ["2", "2"]
+    address = f"{name}-server-0-0.{name}:8080"
+    assert variables(job_set, "client").items() >= {
+        ("MLYARD_SERVER", address), ("ServiceName", address), ("MLYARD_BATCH", "8"), ("MODE", "$$fast"),
+        ("Namespace", NAMESPACE), ("DBNamespace", "mlyard-system"), ("DBPort", "6799"), ("RequestTemplate", ""),
+    }  # fmt: skip
+    spec = job_set["spec"]
+    assert (spec["successPolicy"]["targetReplicatedJobs"], spec["failurePolicy"]["maxRestarts"]) == (["client"], 0)
+    assert spec["network"] == {"enableDNSHostnames": True, "publishNotReadyAddresses": True}
+    assert [each.get("dependsOn") for each in spec["replicatedJobs"]] == [None, [{"name": "server", "status": "Ready"}]]
+    jobs = [each["template"]["spec"] for each in spec["replicatedJobs"]]
+    assert [(each["completions"], each["parallelism"], each["backoffLimit"]) for each in jobs] == [(1, 1, 0)] * 2
+
+
+@pytest.mark.parametrize(
+    ("pods", "seconds", "message", "output"),
+    [
+        ({}, 60, "time-out: the server is not ready after 60 s", ""),
+        ({"server": "Running"}, 60, "time-out: the server is not ready", "server"),
+        ({"server": "Running", "client": "Running"}, 60, "time-out: the client is not done", "client"),
+        ({"server": "Succeeded", "client": "Failed"}, 0, "server: exits with code 0", "server"),
+        ({"server": "Running", "client": "Failed"}, 0, "client: failed", ""),
+        ({"server": "Pending"}, 45, "server: no node fits", ""),
+    ],
+)
+def test_a_trial_that_goes_wrong_fails_in_time_with_the_last_lines(deploy, pods, seconds, message, output):
+    cluster = deploy(trialTimeout="1m")
+    for role, phase in pods.items():
+        pod = add_pod(cluster, role, phase)
+        if phase == "Pending":
+            playing.set_conditions(cluster, pod, playing.condition(cluster, "PodScheduled", "Unschedulable", "False"))
+    if seconds:
+        assert (cluster.settle(), cluster.wait(seconds - 1), trial(cluster).phase) == (seconds, 1, "Running")
+    cluster.wait(1)
+    status = trial(cluster).status
+    assert (status.phase, status.message[: len(message)], status.output.rpartition("-")[2]) == (
+        "Failed",
+        message,
+        output,
+    )
+    assert (status.ended_at, len(cluster.starts)) == (cluster.now, 2)
+
+
+def test_a_trial_whose_pods_were_deleted_or_that_kubernetes_refuses_fails(deploy):
+    cluster = deploy()
+    cluster.refuse(
+        lambda method, kind, obj: (method, kind) == ("create", "JobSet") and obj["metadata"]["name"][-1] == "2", 422
+    )
+    cluster.end("Failed")
+    assert [trial(cluster, n).status.message for n in (1, 2)] == [
+        "no result: its pods were deleted",
+        "Kubernetes refuses it: no",
+    ]
+    assert trial(cluster, 3).phase == "Running"
+
+
+@pytest.mark.parametrize(
+    ("node", "notes"), [("a", ("shared its node with another trial or a client", "hot")), ("b", ("hot",))]
+)
+def test_a_result_comes_with_its_notes_its_cost_and_the_constraints_that_it_misses(deploy, node, notes):
+    cluster = deploy()
+    add_pod(cluster, "server", node="a")
+    client = add_pod(cluster, "client", node=node)
+    cluster.settle()
+    message = json.dumps({"qps": 9, "p99": 5000, "errors": 0, "notes": ["hot"]})
+    ended = client["status"]["containerStatuses"][0] | {"state": {"terminated": {"exitCode": 0, "message": message}}}
+    cluster.set_status(client, phase="Succeeded", containerStatuses=[ended])
+    cluster.settle()
+    status = trial(cluster).status
+    assert (status.notes, status.message, status.value) == (notes, "misses the constraint on p99", "200")
+    assert status.metrics == pytest.approx({"qps": 9, "p99": 5000, "errors": 0, "cost": 0.045, "qpsPerCost": 200})
+
+
+def test_trials_with_gpus_queue_keep_apart_and_are_measured_afresh_after_preemption(repo, cluster, deploy):
+    cluster.add_pool(2)
+    cluster.players = [playing.garbage_collector]
+    repo.put(pool(per_node=2, nodes={"names": ["a", "b"]}))
+    deploy(app(ports={"http": 80}, gpus=1), parameters={"cpu": [100]}, parallel=2)
+    assert (trial(cluster).status.reason, cluster.starts) == ("Queued", [])
+    cluster.players.append(playing.kueue)
+    cluster.settle()
+    plans = [json.loads(each["metadata"]["annotations"][resources.GANG]) for each in cluster.list("JobSet")]
+    assert [plan[0]["nodes"] for plan in plans] == [{"a": 1}, {"b": 1}]
+    add_pod(cluster, "server", node="a")
+    cluster.set_status(trial(cluster).reference(), reported={"qps": "1"})
+    cluster.settle()
+    first, second = cluster.list("Workload")
+    assert [bool(resources.condition(each, "PodsReady")) for each in (first, second)] == [True, False]
+    playing.set_conditions(cluster, first, playing.condition(cluster, "Evicted", "Preempted"))
+    cluster.settle()
+    assert (len(cluster.starts), trial(cluster).phase, trial(cluster).status.reported) == (3, "Running", None)
+    cluster.ask("tune", cancelled=True)
+    assert cluster.list("Workload") == []
+
+
+def test_only_a_running_trials_own_client_can_report_its_result(deploy):
     def field(number, content):
         return bytes([number << 3 | 2, len(content)]) + content
 
-    request = field(1, NAMESPACE.encode()) + field(2, name.encode()) + field(4, field(1, b"qps") + field(2, b"12.5"))
-    server, port = result_service.serve(api, "127.0.0.1:0")
-    try:
+    def report_as(name):
+        request = (
+            field(1, NAMESPACE.encode()) + field(2, name.encode()) + field(4, field(1, b"qps") + field(2, b"12.5"))
+        )
         with grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
-            save = channel.unary_unary("/api.storage.DB/SaveResult")
-            save(request + field(6, b"{}"), timeout=30)
-            assert api.list("Trial")[0]["status"]["reported"] == {"qps": "12.5"}
-            api.patch(api.list("Trial")[0], {"status": {"phase": "Succeeded"}})
+            channel.unary_unary("/api.storage.DB/SaveResult")(request + field(6, b"{}"), timeout=30)
+
+    cluster = deploy()
+    client, told = add_pod(cluster, "client"), variables(cluster.list("JobSet")[0], "client")["TrialName"]
+    server, port = result_service.serve(cluster.link, "127.0.0.1:0")
+    try:
+        for guess in (trial(cluster).name, f"{told}0", "a,b=c"):
             with pytest.raises(grpc.RpcError, match="no such trial is running"):
-                save(request, timeout=30)
+                report_as(guess)
+        report_as(told)
+        ended = client["status"]["containerStatuses"][0] | {"state": {"terminated": {"exitCode": 0}}}
+        cluster.set_status(client, phase="Succeeded", containerStatuses=[ended])
+        cluster.players = []
+        cluster.settle()
+        assert trial(cluster).status.metrics["qps"] == 12.5
+        with pytest.raises(grpc.RpcError, match="no such trial is running"):
+            report_as(told)
     finally:
         server.stop(0)
 

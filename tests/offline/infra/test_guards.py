@@ -3,11 +3,12 @@ import shutil
 import pytest
 
 from mlyard import render
-from mlyard.controller import runs
 from mlyard.errors import RefusedError
 from mlyard.infra import guards
 from mlyard.infra.guards import commits
+from mlyard.render import addons
 from mlyard.repo import InvalidError
+from support.controlled import Cluster
 from support.deployed import cluster as deployed
 from support.deployed import state_of
 from support.fake_api import FakeApi
@@ -149,7 +150,7 @@ STOPS = {
 @pytest.mark.parametrize("stop", STOPS.values(), ids=STOPS)
 def test_a_protected_job_is_not_stopped_until_it_has_ended(repo, stop):
     repo.put(job(protect=True))
-    runs.reconcile(api := deployed(repo), "mlyard-local", "train")
+    Cluster(api := deployed(repo)).settle()
     repo.put(job(version="2"))
     check(repo, api)
     stop(repo)
@@ -157,7 +158,60 @@ def test_a_protected_job_is_not_stopped_until_it_has_ended(repo, stop):
         check(repo, api)
     with pytest.raises(RefusedError, match="job train is protected"):
         guards.check_destroy(api, repo.resolve())
-    api.patch(api.list("Run")[0], {"status": {"phase": "Failed"}})
+    api.patch(api.list("Run")[0], {"status": {"phase": "Failed"}}, "status")
+    check(repo, api)
+
+
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_gits_version_of_a_protected_job_can_be_put_back_over_an_edit_by_hand(repo, has_ended):
+    repo.put(job(protect=True))
+    played = Cluster(api := deployed(repo))
+    state = state_of(api)
+    played.settle()
+    if has_ended:
+        played.end()
+    played.api.patch(api.list("Submission")[0], {"spec": {"runId": "b" * 10}})
+    played.settle()
+    stack = repo.resolve()
+    guards.check(api, stack, render.objects(stack), state)
+    repo.put(job(args=["x"], protect=True))
+    with pytest.raises(RefusedError, match="job train is protected"):
+        guards.check(api, repo.resolve(), render.objects(repo.resolve()), state)
+
+
+def install(api, name, group, plural, version, namespace):
+    versions = [{"name": version, "served": True}]
+    api.create(
+        {"kind": "CustomResourceDefinition", "metadata": {"name": f"{plural}.{group}"}, "spec": {"versions": versions}}
+    )
+    webhooks = [{"clientConfig": {"service": {"namespace": namespace}}}]
+    api.create(
+        {"kind": "ValidatingWebhookConfiguration", "metadata": {"name": f"{name}-validating"}, "webhooks": webhooks}
+    )
+
+
+def test_a_clusters_own_add_on_is_not_installed_twice_and_is_used_if_the_stack_says_so(repo):
+    api = FakeApi()
+    install(api, "jobset", "jobset.x-k8s.io", "jobsets", "v1alpha2", "jobset-system")
+    with pytest.raises(RefusedError, match=r"already has jobset, in the namespace jobset-system.*existing: \[jobset\]"):
+        check(repo, api)
+    repo.set_stack(cluster={"existing": ["jobset"]})
+    check(repo, api)
+    assert [each.name for each in addons.releases(repo.resolve())] == ["kueue"]
+
+
+def test_an_add_on_that_is_said_to_exist_must_serve_the_version_that_mlyard_writes(repo):
+    api = FakeApi()
+    repo.set_stack(cluster={"existing": ["kueue"]})
+    for _ in range(2):
+        with pytest.raises(RefusedError, match=r"no kueue that serves kueue\.x-k8s\.io/v1beta2"):
+            check(repo, api)
+        api = FakeApi()
+        install(api, "kueue", "kueue.x-k8s.io", "workloads", "v1beta1", "kueue-system")
+
+
+def test_what_an_interrupted_update_left_of_an_add_on_is_not_taken_for_the_clusters_own(repo):
+    install(api := FakeApi(), "jobset", "jobset.x-k8s.io", "jobsets", "v1alpha2", "mlyard-system")
     check(repo, api)
 
 

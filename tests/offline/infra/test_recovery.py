@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from mlyard import render
+from mlyard.api import resources
 from mlyard.infra.engine import locks, recovery
 from mlyard.infra.engine.state import State
 from mlyard.infra.guards.change import Change
@@ -31,9 +32,8 @@ def test_the_sweep_takes_only_unrecorded_objects_of_this_stack_and_spares_data(r
     api.create({"kind": "ConfigMap", "metadata": {"name": "run-files", "namespace": "mlyard-local", "labels": labels}})
     for name in ("recorded", "lost", "train", "data", "theirs"):
         repo.remove(name)
-    before = set(api.objects)
     said = list(recovery.sweep(api, change(repo, api, state)))
-    assert {name for _, _, name in before - set(api.objects)} == {"lost-server", "train"}
+    assert {key[2] for key, obj in api.objects.items() if resources.is_leaving(obj)} == {"lost-server", "train"}
     assert [each for each in said if each.startswith("Kept PersistentVolumeClaim data")]
 
 

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from mlyard import render
-from mlyard.controller import launching
+from mlyard.controller.decisions import launching
 from mlyard.repo import Repository, submitted
 from support.files import document, job, pool, volume
 
@@ -23,7 +23,7 @@ def roles(repo, name="train"):
 def as_started(repo, role, index=0, name="train"):
     """Return a task's variables and command line, expanded as the kubelet does."""
     wanted = repo.rendered("Submission", name)["spec"]
-    store = launching._addresses("RUN", wanted["template"])
+    store = launching.addresses("RUN", wanted["template"])
     main, env = roles(repo, name)[role]["template"]["spec"]["containers"][0], {}
 
     def expanded(text):

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from mlyard.runtime import launch, load
+from support.yard import eventually
 
 
 @pytest.mark.parametrize("module", [launch, load])
@@ -53,6 +54,26 @@ def test_only_a_success_tells_the_evaluator_that_training_is_done_and_it_is_not_
     assert (start(killed, DONE_FILE=done).wait(60), done.exists()) == (137, False)
     assert (start("", DONE_FILE=done).wait(60), done.exists()) == (0, True)
     assert [start("exit(3)", role, DONE_FILE=done).wait(60) for role in ("worker", "evaluator")] == [0, 3]
+
+
+def test_a_task_on_a_cut_off_node_has_stopped_writing_before_its_successor_begins(start, tmp_path):
+    owner, log = tmp_path / "runs" / ".owners" / "a", tmp_path / "log"
+    writes = (
+        f"import time\nwhile True: print(LETTER, end='', file=open({str(log)!r}, 'a'), flush=True); time.sleep(0.01)"
+    )
+    old, other = (
+        start(writes.replace("LETTER", text), index=n, OWNER_FILE=owner) for n, text in enumerate(("'o'", "''"))
+    )
+    eventually(lambda: log.exists() and log.read_text())
+    start(writes.replace("LETTER", "'n'"), OWNER_FILE=owner)
+    eventually(lambda: "nnn" in log.read_text())
+    assert (old.wait(60), "no" in log.read_text(), other.poll()) == (-9, False, None)
+    assert list((tmp_path / "runs" / "a").iterdir()) == []
+
+
+def test_the_program_has_no_child_that_it_did_not_start(start, tmp_path):
+    waits = "import os\ntry: os.wait()\nexcept ChildProcessError: exit(5)"
+    assert start(waits, OWNER_FILE=tmp_path / "runs" / ".owners" / "a").wait(60) == 5
 
 
 def test_a_peer_without_a_dns_record_is_waited_for(monkeypatch):

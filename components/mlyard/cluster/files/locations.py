@@ -5,6 +5,7 @@ import re
 from typing import NamedTuple, Self
 
 from mlyard.api import Object, resources
+from mlyard.api import runs as records
 from mlyard.cluster.api import Api
 from mlyard.cluster.files.run_folders import Folder
 from mlyard.cluster.workloads import runs, status
@@ -60,17 +61,17 @@ def to_write(api: Api, stack: Stack, name: str) -> Folder:
     raise MlyardError(f"{name} is of kind {row.kind}, and only a volume can be copied to. `mlyard status` lists them.")
 
 
-def _folder_of_run(run: Object) -> Folder:
-    name, run_id, recorded = run["spec"]["submission"], run["spec"]["runId"], run.get("status", {})
+def _folder_of_run(run: records.Run) -> Folder:
+    name, run_id, recorded = run.spec.submission, run.spec.run_id, run.status
     folder = Folder.of_run(run)
-    if folder and "startedAt" in recorded:
+    if folder and recorded.started_at:
         return folder
-    kind = KINDS.get(resources.labels_of(run).get(resources.KIND, ""))
+    kind = KINDS.get(run.metadata.labels.get(resources.KIND, ""))
     if kind and not issubclass(kind.model, Run):
         raise MlyardError(f"Runs of {name} have no folder. Name a volume that it writes to.")
-    if "startedAt" not in recorded:
+    if recorded.started_at is None:
         raise MlyardError(f"Run {run_id} of {name} has not started, so it has no folder. --run names an earlier one.")
-    if "arguments" not in recorded:
+    if recorded.arguments is None:
         fault = f"An older mlyard made run {run_id} of {name}, and did not record its folder."
         raise MlyardError(f"{fault} Name the job's volume: VOLUME:runs/{name}/{run_id}")
     fault = f"Run {run_id} of {name} had no volume to write to, so its folder lasts only as long as its pods."

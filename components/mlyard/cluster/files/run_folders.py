@@ -5,6 +5,7 @@ import posixpath
 from typing import Self
 
 from mlyard.api import Object
+from mlyard.api.runs import Run
 
 _VARIABLE = "MLYARD_RUN_DIR"
 _LASTING_SOURCES = ("persistentVolumeClaim", "nfs", "hostPath")
@@ -57,9 +58,9 @@ class Folder:
         )
 
     @classmethod
-    def of_run(cls, run: Object) -> Self | None:
+    def of_run(cls, run: Run) -> Self | None:
         """Return the folder that the controller has recorded on a Run."""
-        stored = run.get("status", {}).get("folder")
+        stored = run.status.folder
         if stored is None:
             return None
         # A newer controller may have stored more.

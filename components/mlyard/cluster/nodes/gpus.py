@@ -4,31 +4,33 @@ import collections
 from collections.abc import Iterable, Iterator
 
 from mlyard.api import Object, resources
-from mlyard.cluster.nodes import usage
+from mlyard.api.pools import PoolSpec
+from mlyard.cluster.nodes import requests, usage
 from mlyard.cluster.nodes.usage import Hold, Usage
 from mlyard.model import gpus
 from mlyard.text import counted
 
 _MODEL_LABELS = ("nvidia.com/gpu.product", "cloud.google.com/gke-accelerator")
 _DRIVER_LABEL = "nvidia.com/cuda.driver-version.full"
+_COUNTS = ("capacity", "allocatable")
 _MOST_HOLDERS = 4
 
 
 def overview(now: Usage, namespace: str) -> Object:
     """Return the cluster's GPUs by pool and node. Holders in other namespaces than this one are given with theirs."""
-    pools = [_pool(now, name, namespace) for name, pool in now.pools.items() if pool["spec"].get("offers")]
+    pools = [_pool(now, name, namespace) for name, pool in now.pools.items() if pool.spec.offers]
     if (others := _pool(now, None, namespace))["nodes"]:
         pools.append(others)
     return _sums(pools) | {"simulated": any(pool["simulated"] for pool in pools), "pools": pools}
 
 
 def _pool(now: Usage, name: str | None, namespace: str) -> Object:
-    spec = now.pools[name]["spec"] if name else {}
+    spec = now.pools[name].spec if name else PoolSpec(nodes=0)
     nodes = []
     for node in now.members(name):
-        offered, holds = usage.usable(now.nodes[node]), [hold for hold in now.holds if hold.node == node]
+        offered, holds = usage.usable(now.nodes[node]), [hold for hold in now.holds if hold.pod.node == node]
         present = {*(+collections.Counter(offered)), *(hold.resource for hold in holds)}
-        for resource in sorted(present.union(spec.get("offers", ()))):
+        for resource in sorted(present.union(spec.offers)):
             holders = _holders((hold for hold in holds if hold.resource == resource), namespace)
             total, used = offered.get(resource, 0), holders.total()
             figures = {"total": total, "used": used, "free": max(total - used, 0)}
@@ -36,14 +38,14 @@ def _pool(now: Usage, name: str | None, namespace: str) -> Object:
     queue = [
         {
             "name": _called(each["metadata"]["namespace"], resources.labels_of(each)[resources.NAME], namespace),
-            "gpus": usage.needed(usage.demand(each)).total(),
+            "gpus": usage.demand(each).total(),
             "priority": each["spec"]["priority"],
             "team": resources.annotations_of(each).get(resources.TEAM),
         }
         for each in (now.queue(name) if name else ())
     ]
-    facts = {"name": name, "model": spec.get("gpu", {}).get("model"), "simulated": spec.get("simulated", False)}
-    most = sum(spec["offers"].values()) * spec["nodes"] if spec.get("elastic") else None
+    facts = {"name": name, "model": (spec.gpu or {}).get("model"), "simulated": spec.simulated}
+    most = sum(spec.offers.values()) * spec.nodes if spec.elastic else None
     return facts | _sums(nodes) | {"max": most, "nodes": nodes, "queue": queue}
 
 
@@ -69,7 +71,7 @@ def why_waiting(now: Usage, pool: str, resource: str, needed: int, namespace: st
     holders = _holders(now.held(pool, resource), namespace)
     free = max(now.total(pool, resource) - holders.total(), 0)
     unit = "GPU" if resource == resources.GPU_RESOURCE else f"{resource.partition('mig-')[2]} slice"
-    simulated = " (simulated)" if now.pools[pool]["spec"]["simulated"] else ""
+    simulated = " (simulated)" if now.pools[pool].spec.simulated else ""
     facts = [f"needs {counted(needed, unit)} of {pool}", f"{free} {'is' if free == 1 else 'are'} free"]
     if holders:
         facts.append(", ".join(f"{name} holds {count}" for name, count in holders.most_common(_MOST_HOLDERS)))
@@ -83,21 +85,21 @@ def why_waiting(now: Usage, pool: str, resource: str, needed: int, namespace: st
 
 def mismatches(now: Usage, name: str) -> Iterator[str]:
     """Yield each way in which a pool's live nodes are not what its spec says."""
-    spec, members = now.pools[name]["spec"], now.members(name)
-    if len(members) > spec["nodes"] or (len(members) < spec["nodes"] and not spec["elastic"]):
-        yield f"it has {len(members)} nodes, and its spec says {spec['nodes']}"
+    spec, members = now.pools[name].spec, now.members(name)
+    if len(members) > spec.nodes or (len(members) < spec.nodes and not spec.elastic):
+        yield f"it has {len(members)} nodes, and its spec says {spec.nodes}"
     for node_name in members:
         node = now.nodes[node_name]
         if not resources.condition(node, "Ready"):
             yield f"{node_name} is not ready"
-        elif "gpu" in spec:
+        elif spec.gpu:
             yield from (f"{node_name} {fault}" for fault in _node_mismatches(node, spec))
 
 
-def _node_mismatches(node: Object, spec: Object) -> Iterator[str]:
-    labels, declared = resources.labels_of(node), spec["gpu"]
-    for resource, wanted in spec["offers"].items():
-        found, healthy = (int(node["status"].get(key, {}).get(resource, 0)) for key in ("capacity", "allocatable"))
+def _node_mismatches(node: Object, spec: PoolSpec) -> Iterator[str]:
+    labels, declared = resources.labels_of(node), spec.gpu or {}
+    for resource, wanted in spec.offers.items():
+        found, healthy = (requests.amounts(node["status"].get(key, {})).get(resource, 0) for key in _COUNTS)
         if found != wanted:
             yield f"advertises {found} of {resource}, and not {wanted}; see its device plugin's log"
         elif healthy < found:

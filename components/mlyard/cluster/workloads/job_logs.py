@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterator
 
 from mlyard.api import Object, Phase, resources
+from mlyard.api.runs import Run
 from mlyard.cluster.api import Api
 from mlyard.cluster.workloads import logs, pods, runs, status, targets
 from mlyard.cluster.workloads.rows import SCHEDULED
@@ -17,8 +18,8 @@ def read(api: Api, stack: Stack, target: str, tail: int | None, run_id: str | No
     live = [pod for pod in _pods(api, stack, target, run) if logs.attempt(pod)]
     saved = list(_saved(api, run, target, tail, set(map(pods.short_name, live))))
     if not (live or saved):
-        if run and resources.phase_of(run) not in (Phase.WAITING, Phase.RUNNING):
-            raise MlyardError(f"No log is kept of {target} in run {run['spec']['runId']}.")
+        if run and not run.is_going:
+            raise MlyardError(f"No log is kept of {target} in run {run.spec.run_id}.")
         [row] = status.rows(api, stack, [name])
         raise MlyardError(f"{target} has no log. {name} is {row.state}: {row.detail}")
     yield from saved
@@ -42,13 +43,13 @@ def follow(api: Api, stack: Stack, target: str, tail: int | None, say: Callable[
     yield from _saved(api, runs.find(api, stack, name), target, tail, heard)
 
 
-def _pods(api: Api, stack: Stack, target: str, run: Object | None) -> list[Object]:
+def _pods(api: Api, stack: Stack, target: str, run: Run | None) -> list[Object]:
     found = targets.pods_of(api, stack, target, may_be_gone=run is not None)
-    run_id = run and run["spec"]["runId"]
+    run_id = run.spec.run_id if run else None
     return [pod for pod in found if resources.labels_of(pod).get(resources.RUN_ID) in (None, run_id)]
 
 
-def _saved(api: Api, run: Object | None, target: str, tail: int | None, but: Collection[str]) -> Iterator[logs.Line]:
+def _saved(api: Api, run: Run | None, target: str, tail: int | None, but: Collection[str]) -> Iterator[logs.Line]:
     part = target.partition("/")[2]
     for task, lines in logs.saved(api, run).items() if run else ():
         if task not in but and part in ("", task, re.sub(r"-?\d+$", "", task)):

@@ -4,70 +4,79 @@ import collections
 import dataclasses
 from collections.abc import Callable, Iterator
 
-from mlyard.api import Object, Phase, resources
-from mlyard.cluster.nodes import usage
+from mlyard.api import Phase, resources
+from mlyard.api.base import Reason
+from mlyard.api.runs import Run
+from mlyard.api.submissions import Submission
 from mlyard.cluster.workloads import pods, runs
 from mlyard.cluster.workloads.rows import BLOCKED, SCHEDULED, STARTING, LiveStack, Row
 
 _METRICS_IN_DETAIL = 3
 
-Progress = Callable[[LiveStack, Row, Object, Object], Row]
+Progress = Callable[[LiveStack, Row, Submission, Run], Row]
 """Adds to the row of a run how far it has come. It is given the run's Submission and its Run."""
 
 
 def rows(live: LiveStack, kind: str, progress: Progress | None = None) -> Iterator[Row]:
     by_job = collections.defaultdict(list)
-    for each in live.here.of("Run").values():
-        by_job[each["spec"]["submission"]].append(each)
-    for submission in live.own("Submission", kind):
-        declared, its_runs = submission["spec"]["runId"], by_job[submission["metadata"]["name"]]
-        if run := resources.newest(its_runs, declared):
-            row = (progress or _with_tasks)(live, _of_run(live, submission, run), submission, run)
+    for each in Run.parse_all(live.here.of("Run").values()):
+        by_job[each.spec.submission].append(each)
+    for stored in live.own("Submission", kind):
+        submission = Submission.parse(stored)
+        its_runs, row = by_job[submission.name], Row.of(stored, Phase.WAITING, "")
+        if run := runs.current(its_runs, submission.spec.run_id):
+            row = (progress or _with_tasks)(live, _of_run(live, row, submission, run), submission, run)
         else:
-            row = _job_without_a_run(submission)
-        said, facts = resources.annotations_of(submission), [row.detail]
+            row = _without_a_run(row, submission)
+        said, facts = submission.metadata.annotations, [row.detail]
+        if run and run.spec.declared != submission.spec.run_id:
+            facts.append(f"run {submission.spec.run_id} waits for it to end")
         if resources.OWNER in said:
             facts.append(f"submitted by {said[resources.OWNER]}")
-        if tick := submission.get("status", {}).get("nextTick"):
-            facts.append(f"next at {tick}")
+        if submission.status.next_tick:
+            facts.append(f"next at {resources.stamp(submission.status.next_tick)}")
+        if problem := submission.status.problem or (run.status.problem if run else None):
+            facts.append(f"held back: {problem}")
         row = dataclasses.replace(row, detail="; ".join(facts), commit=row.commit or said.get(resources.COMMIT))
-        run_id = run["spec"]["runId"] if run else declared
+        run_id = run.spec.run_id if run else submission.spec.run_id
         yield _with_results(dataclasses.replace(row, run_id=run_id, history=runs.history(its_runs)))
 
 
-def _of_run(live: LiveStack, submission: Object, run: Object) -> Row:
-    phase, status, reason = runs.phase(run), run.get("status", {}), runs.reason(run)
+def _of_run(live: LiveStack, row: Row, submission: Submission, run: Run) -> Row:
+    phase, status, why = runs.phase(run), run.status, runs.explanation(run)
     if phase is Phase.SUPERSEDED:
-        phase, reason = Phase.WAITING, "waiting for the controller"
-    if reason.endswith(resources.QUEUED) and (ask := submission["spec"].get("queue")):
-        [(resource, count)] = usage.needed(ask["asks"]).most_common(1)
-        reason += f": {live.why_waiting(ask['pool'], resource, count, run['metadata']['name'])}"
-    facts = [f"run {run['spec']['runId']}", reason, status.get("restarts") and f"restarts: {status['restarts']}"]
-    if resources.is_protected(submission) and not phase.ended:
+        phase, why = Phase.WAITING, "waiting for the controller"
+    if status.reason in (Reason.QUEUED, Reason.PREEMPTED) and (queue := submission.spec.queue):
+        [(resource, count)] = queue.gpus.most_common(1)
+        why += f": {live.why_waiting(queue.pool, resource, count, run.name)}"
+    facts = [f"run {run.spec.run_id}", why, f"restarts: {status.restarts}" if status.restarts else ""]
+    if (submission.is_protected or status.protected) and not phase.ended:
         facts.append("protected")
-    row = Row.of(submission, BLOCKED if status.get("blocked") else phase, ", ".join(filter(None, facts)))
-    failure = status.get("failure")
-    return dataclasses.replace(row, output=failure["output"]) if failure and phase is Phase.FAILED else row
+    output = status.failure.output if status.failure and phase is Phase.FAILED else ""
+    state = BLOCKED if status.blocked else str(phase)
+    return dataclasses.replace(row, state=state, detail=", ".join(filter(None, facts)), output=output)
 
 
-def _with_tasks(live: LiveStack, row: Row, submission: Object, run: Object) -> Row:
-    if runs.phase(run) is not Phase.RUNNING:
+def _with_tasks(live: LiveStack, row: Row, submission: Submission, run: Run) -> Row:
+    template = submission.spec.template
+    if runs.phase(run) is not Phase.RUNNING or template is None or run.spec.declared != submission.spec.run_id:
         return row
-    tasks, facts = live.pods_by_run[run["spec"]["runId"]], [row.detail]
-    roles = submission["spec"]["template"]["replicatedJobs"]
-    running = [pods.role(pod) for pod in tasks if pod["status"]["phase"] in ("Running", "Succeeded")]
-    if gang := submission["spec"].get("gang"):
-        counts = [(each, running.count(each["role"])) for each in gang]
-        facts += [f"{each['role']} {count}/{each.get('most', each['pods'])}" for each, count in counts]
-        is_whole = all(count >= each.get("least", each["pods"]) for each, count in counts)
+    tasks, facts = live.pods_by_run[run.spec.run_id], [row.detail]
+    running = [pods.role(pod) for pod in tasks if pods.phase(pod) in ("Running", "Succeeded")]
+    if submission.spec.gang:
+        counts = [(each, running.count(each.role)) for each in submission.spec.gang]
+        facts += [f"{each.role} {count}/{each.pods if each.most is None else each.most}" for each, count in counts]
+        is_whole = all(count >= (each.pods if each.least is None else each.least) for each, count in counts)
     else:
+        roles = template["replicatedJobs"]
         wanted = sum(role["template"]["spec"]["parallelism"] for role in roles)
         facts.append(f"{len(running)}/{wanted} {'workers' if len(roles) == 1 else 'tasks'}")
         is_whole = len(running) >= wanted
-    if failure := run["status"].get("failure"):
-        facts.append(f"last failure: {failure['task']}: {failure['cause']}")
+    if failure := run.status.failure:
+        facts.append(f"last failure: {failure.task}: {failure.cause}")
     needed = (pod for pod in tasks if not pods.has_ended(pod) and resources.ELASTIC not in resources.labels_of(pod))
-    return Row.of(submission, row.state if is_whole else STARTING, ", ".join(facts), live.here.worst_trouble(needed))
+    stored = live.here.of("Submission")[submission.name]
+    return Row.of(stored, row.state if is_whole else STARTING, ", ".join(facts), live.here.worst_trouble(needed))
 
 
 def _with_results(row: Row) -> Row:
@@ -90,12 +99,13 @@ def _with_results(row: Row) -> Row:
     )
 
 
-def _job_without_a_run(submission: Object) -> Row:
-    wanted, status = submission["spec"], submission.get("status", {})
-    if status.get("declared") != wanted["runId"]:
-        return Row.of(submission, Phase.WAITING, f"run {wanted['runId']}: waiting for the controller")
-    if "schedule" in wanted:
-        return Row.of(submission, SCHEDULED, f"{wanted['schedule']['cron']} in {wanted['schedule']['timeZone']}")
-    if "runId" in status:
-        return Row.of(submission, Phase.CANCELLED, f"run {status['runId']}: its record was deleted; raise `rerun`")
-    return Row.of(submission, Phase.WAITING, f"waiting for a run of {', '.join(wanted.get('after', ()))}")
+def _without_a_run(row: Row, submission: Submission) -> Row:
+    wanted, status = submission.spec, submission.status
+    state, detail = str(Phase.WAITING), f"waiting for a run of {', '.join(wanted.after)}"
+    if status.declared != wanted.run_id:
+        detail = f"run {wanted.run_id}: waiting for the controller"
+    elif wanted.schedule:
+        state, detail = SCHEDULED, f"{wanted.schedule.cron} in {wanted.schedule.time_zone}"
+    elif status.run_id:
+        state, detail = str(Phase.CANCELLED), f"run {status.run_id}: its record was deleted; raise `rerun`"
+    return dataclasses.replace(row, state=state, detail=detail)

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from mlyard.api import Object, resources
+from mlyard.api.runs import Run
 from mlyard.cluster.api import Api, ApiError, UnreachableError
 from mlyard.cluster.workloads import pods
 
@@ -64,9 +65,9 @@ def packed(api: Api, pod: Object) -> dict[str, str]:
     return {pods.short_name(pod): base64.b64encode(gzip.compress(end)).decode()}
 
 
-def saved(api: Api, run: Object) -> dict[str, list[str]]:
+def saved(api: Api, run: Run) -> dict[str, list[str]]:
     """Return the lines that the controller has kept of each task."""
-    store = api.get("ConfigMap", resources.logs_name(run), run["metadata"]["namespace"]) or {}
+    store = api.get("ConfigMap", resources.logs_name(run.name), run.metadata.namespace) or {}
     texts = {task: gzip.decompress(base64.b64decode(each)) for task, each in store.get("binaryData", {}).items()}
     return {task: text.decode(errors="replace").split("\n")[:-1] for task, text in texts.items()}
 
@@ -74,7 +75,7 @@ def saved(api: Api, run: Object) -> dict[str, list[str]]:
 def attempt(pod: Object) -> object:
     """Return what tells this start of the pod's container from the next, or None if there was none yet."""
     name = pod["spec"]["containers"][0]["name"]
-    statuses = pod["status"].get("containerStatuses", [])
+    statuses = pod.get("status", {}).get("containerStatuses", [])
     return next((status.get("containerID") for status in statuses if status["name"] == name), None)
 
 

@@ -1,6 +1,7 @@
 """Explain why a pod is not running."""
 
 import dataclasses
+import enum
 import json
 import re
 from collections.abc import Iterable
@@ -19,12 +20,24 @@ _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _SCHEDULERS_ASIDES = re.compile(" (no new claims to deallocate|preemption:).*", re.DOTALL)
 
 
+class Cause(enum.Enum):
+    """Names the troubles that code tells apart."""
+
+    NO_NODE_FITS = enum.auto()
+    NODE_IS_COMING = enum.auto()
+    BAD_IMAGE = enum.auto()
+    CANNOT_START = enum.auto()
+    OUT_OF_MEMORY = enum.auto()
+    OTHER = enum.auto()
+
+
 @dataclasses.dataclass(frozen=True)
 class Trouble:
     cause: str
     patience: float
     """For how many seconds it may still pass by itself."""
     output: str = ""
+    kind: Cause = Cause.OTHER
 
     def __str__(self) -> str:
         lines = self.output.strip().splitlines()[-_LAST_LINES:]
@@ -39,8 +52,25 @@ def is_ready(pod: Object) -> bool:
     return bool(resources.condition(pod, "Ready")) and not resources.is_leaving(pod)
 
 
+def phase(pod: Object) -> str:
+    return str(pod.get("status", {}).get("phase", "Pending"))
+
+
 def has_ended(pod: Object) -> bool:
-    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+    return phase(pod) in ("Succeeded", "Failed")
+
+
+def is_pending(pod: Object) -> bool:
+    return phase(pod) == "Pending"
+
+
+def is_unschedulable(pod: Object) -> bool:
+    """Say whether the scheduler has looked for a node, and found none."""
+    return (resources.condition(pod, "PodScheduled", "False") or {}).get("reason") == "Unschedulable"
+
+
+def is_executor(pod: Object) -> bool:
+    return resources.EXECUTOR_ID in resources.labels_of(pod)
 
 
 def is_gated(pod: Object) -> bool:
@@ -91,11 +121,12 @@ def trouble(pod: Object, events: Iterable[Object] = ()) -> Trouble | None:
     said = {each.get("reason"): each.get("message") for each in its_events}
     if is_gated(pod):
         reason = resources.annotations_of(pod).get(resources.GATE)
-        return Trouble(f"no node fits: {reason}", _PASSING_SECONDS) if reason else None
+        return Trouble(f"no node fits: {reason}", _PASSING_SECONDS, kind=Cause.NO_NODE_FITS) if reason else None
     if unscheduled := resources.condition(pod, "PodScheduled", "False"):
         if any(reason in said for reason in _NODE_IS_COMING):
-            return Trouble("waiting for a new node", float("inf"))
-        return Trouble(f"no node fits: {_SCHEDULERS_ASIDES.sub('', unscheduled.get('message', ''))}", _PASSING_SECONDS)
+            return Trouble("waiting for a new node", float("inf"), kind=Cause.NODE_IS_COMING)
+        why = _SCHEDULERS_ASIDES.sub("", unscheduled.get("message", ""))
+        return Trouble(f"no node fits: {why}", _PASSING_SECONDS, kind=Cause.NO_NODE_FITS)
     for container in status.get("initContainerStatuses", []) + status.get("containerStatuses", []):
         if found := _container_trouble(container, pod):
             return found
@@ -107,7 +138,7 @@ def trouble(pod: Object, events: Iterable[Object] = ()) -> Trouble | None:
     if status.get("phase") == "Failed":
         return Trouble(f"{status.get('reason', 'failed')}: {status.get('message', '')}", _PASSING_SECONDS)
     if "not found" in (said.get("FailedMount") or "") and status.get("phase") == "Pending":
-        return Trouble(f"cannot start: {said['FailedMount']}", _PASSING_SECONDS)
+        return Trouble(f"cannot start: {said['FailedMount']}", _PASSING_SECONDS, kind=Cause.CANNOT_START)
     if "Unhealthy" in said and not is_ready(pod):
         return Trouble(f"not ready: {said['Unhealthy']}", float("inf"))
     return None
@@ -117,10 +148,11 @@ def _container_trouble(container: Object, pod: Object) -> Trouble | None:
     if container.get("ready"):
         return None
     waiting = container.get("state", {}).get("waiting", {})
+    why = waiting.get("message", waiting.get("reason"))
     if waiting.get("reason") in _PULL_FAILURES:
-        return Trouble(f"bad image {container['image']}: {waiting.get('message', waiting['reason'])}", _PASSING_SECONDS)
+        return Trouble(f"bad image {container['image']}: {why}", _PASSING_SECONDS, kind=Cause.BAD_IMAGE)
     if waiting.get("reason") in _START_FAILURES:
-        return Trouble(f"cannot start: {waiting.get('message', waiting['reason'])}", _PASSING_SECONDS)
+        return Trouble(f"cannot start: {why}", _PASSING_SECONDS, kind=Cause.CANNOT_START)
     ended = container.get("state", {}).get("terminated") or container.get("lastState", {}).get("terminated")
     restarts_itself = pod["spec"].get("restartPolicy", "Always") == "Always"
     if not ended or (ended["exitCode"] == 0 and not restarts_itself):
@@ -135,6 +167,7 @@ def _container_trouble(container: Object, pod: Object) -> Trouble | None:
         limit = next((each["memory"] for each in limits if "memory" in each), "the node's memory")
         # A JVM that outgrows its heap says so itself, so what the kernel kills for lies outside it.
         field = "memoryOverhead" if resources.labels_of(pod).get(resources.TASK_ROLE) in _JVM_ROLES else "memory"
-        return Trouble(f"out of memory: it needs more than {limit}; raise `{field}`", patience, output)
+        cause = f"out of memory: it needs more than {limit}; raise `{field}`"
+        return Trouble(cause, patience, output, Cause.OUT_OF_MEMORY)
     prefix = "crash loop: " if restarts_itself else ""
     return Trouble(f"{prefix}exits with code {ended['exitCode']}", patience, output)

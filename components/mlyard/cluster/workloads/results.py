@@ -1,6 +1,7 @@
 """Read an experiment's results as plain data, for the table, the report and `adopt`."""
 
 from mlyard.api import Object, Phase, resources
+from mlyard.api.experiments import Experiment, Trial
 from mlyard.cluster.api import Api
 from mlyard.cluster.workloads import runs, trials
 from mlyard.errors import MlyardError
@@ -12,14 +13,15 @@ from mlyard.tuning import goals
 def read(api: Api, stack: Stack, name: str, run_id: str | None = None) -> Object:
     """Read the experiment's current run, or its last if it is no longer in Git."""
     run = runs.find(api, stack, name, run_id)
-    experiment = run and api.get("Experiment", run["metadata"]["name"], stack.namespace)
-    if not (run and experiment):
+    stored = api.get("Experiment", run.name, stack.namespace) if run else None
+    if not (run and stored):
         started = api.list("Experiment", stack.namespace, metadata_only=True)
         known = {resources.labels_of(each)[resources.NAME] for each in started}
         fix = suggestion(name, known - {name}, "see `mlyard status`")
         raise MlyardError(f"No experiment named {name!r} has started on {stack.name}; {fix}")
-    plan, status, its_trials = experiment["spec"]["plan"], experiment.get("status", {}), trials.of(api, experiment)
-    goal = goals.of_plan(plan)
+    experiment = Experiment.parse(stored)
+    plan, status, its_trials = experiment.spec.plan, experiment.status, trials.of(api, experiment)
+    goal = trials.goal_of(plan)
     ranking = goal.ranking(trials.observations(its_trials))
 
     def standing(point: goals.Point | None) -> Object | None:
@@ -29,30 +31,30 @@ def read(api: Api, stack: Stack, name: str, run_id: str | None = None) -> Object
 
     return {
         "name": name,
-        "runId": run["spec"]["runId"],
+        "runId": run.spec.run_id,
         "state": str(runs.phase(run)),
-        "message": runs.reason(run),
-        "mostTrials": plan["trials"] + 2 * plan["confirm"],
-        "target": plan.get("target"),
-        "objective": plan["objective"],
-        "constraints": [each | {"bound": float(each["bound"])} for each in plan.get("constraints", ())],
-        "parameters": [each["path"] for each in plan["parameters"]],
-        "currency": plan["prices"]["currency"],
-        "simulated": any("queue" in each for each in plan["servers"]) and stack.settings.cluster.gpus == "simulated",
-        "baseline": standing(plan.get("baseline")),
-        "winner": standing(status["best"]["parameters"]) if status.get("phase") == Phase.SUCCEEDED else None,
+        "message": runs.explanation(run),
+        "mostTrials": plan.trials + 2 * plan.confirm,
+        "target": plan.target,
+        "objective": plan.objective.dump(),
+        "constraints": [each.dump() | {"bound": float(each.bound)} for each in plan.constraints],
+        "parameters": [each.path for each in plan.parameters],
+        "currency": plan.prices.currency,
+        "simulated": any(each.queue for each in plan.servers) and stack.settings.cluster.gpus == "simulated",
+        "baseline": standing(plan.baseline),
+        "winner": standing(status.best.parameters) if status.best and status.phase is Phase.SUCCEEDED else None,
         "trials": [_trial(each, goal) for each in its_trials],
     }
 
 
-def _trial(trial: Object, goal: goals.Goal) -> Object:
-    status = trial.get("status", {})
-    return {key: trial["spec"][key] for key in ("number", "purpose", "parameters")} | {
-        "state": str(resources.phase_of(trial)),
-        "metrics": status.get("metrics", {}),
-        "feasible": goal.is_met(status.get("metrics")),
-        "notes": [*filter(None, [status.get("message")]), *status.get("notes", ())],
-        "output": status.get("output", ""),
-        "startedAt": status.get("startedAt"),
-        "endedAt": status.get("endedAt"),
+def _trial(trial: Trial, goal: goals.Goal) -> Object:
+    status, times = trial.status, trial.status.dump()
+    return trial.spec.model_dump(include={"number", "purpose", "parameters"}) | {
+        "state": str(trial.phase),
+        "metrics": status.metrics or {},
+        "feasible": goal.is_met(status.metrics),
+        "notes": [*filter(None, [status.message, status.problem]), *status.notes],
+        "output": status.output,
+        "startedAt": times.get("startedAt"),
+        "endedAt": times.get("endedAt"),
     }

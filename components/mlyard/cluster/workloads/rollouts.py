@@ -129,7 +129,7 @@ class Watch:
         if trouble is None:
             return False
         key = (workload, trouble.cause.split()[0])
-        if trouble.cause.startswith("no node fits") and any(map(resources.is_leaving, snapshot.of("Pod").values())):
+        if trouble.kind is pods.Cause.NO_NODE_FITS and any(map(resources.is_leaving, snapshot.of("Pod").values())):
             # A pod on its way out may hold the very GPU that this one needs.
             self._troubled_since.pop(key, None)
         return now - self._troubled_since.setdefault(key, now) >= trouble.patience

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 
 from mlyard.api import Object, Phase, resources
+from mlyard.api.runs import Run, newest
 from mlyard.cluster.api import Api, ApiError
 from mlyard.cluster.files.run_folders import Folder
 from mlyard.errors import MlyardError
@@ -38,24 +39,26 @@ class PastRun:
         return bool(self.arguments or self.folder or self.metrics or self.result_problem)
 
 
-def history(runs: Iterable[Object]) -> tuple[PastRun, ...]:
+def history(runs: Iterable[Run]) -> tuple[PastRun, ...]:
     """Return the runs, the newest first."""
-    return tuple(
-        PastRun(
-            run_id=run["spec"]["runId"],
-            commit=resources.annotations_of(run).get(resources.COMMIT),
-            owner=resources.annotations_of(run).get(resources.OWNER),
-            outcome=str(phase(run)),
-            started_at=run.get("status", {}).get("startedAt"),
-            seconds=round(resources.seconds_run(run)),
-            gpu_hours=round(resources.seconds_run(run) * run.get("status", {}).get("gpus", 0) / 3600, 4),
-            reason=reason(run),
-            arguments=tuple(run.get("status", {}).get("arguments", ())),
-            folder=folder.path if (folder := Folder.of_run(run)) else None,
-            metrics={each["name"]: each["value"] for each in _result(run).get("metrics", ())},
-            result_problem=_result(run).get("problem", ""),
-        )
-        for run in sorted(runs, key=lambda run: -run["spec"]["number"])
+    return tuple(_past(run) for run in sorted(runs, key=lambda run: -run.spec.number))
+
+
+def _past(run: Run) -> PastRun:
+    status, seconds, folder = run.status, run.seconds_run(resources.now()), Folder.of_run(run)
+    return PastRun(
+        run_id=run.spec.run_id,
+        commit=run.metadata.annotations.get(resources.COMMIT),
+        owner=run.metadata.annotations.get(resources.OWNER),
+        outcome=str(phase(run)),
+        started_at=resources.stamp(status.started_at) if status.started_at else None,
+        seconds=round(seconds),
+        gpu_hours=round(seconds * status.gpus / 3600, 4),
+        reason=explanation(run),
+        arguments=status.arguments or (),
+        folder=folder.path if folder else None,
+        metrics={each.name: each.value for each in status.result.metrics} if status.result else {},
+        result_problem=status.result.problem if status.result else "",
     )
 
 
@@ -71,33 +74,39 @@ def figure(value: float | None) -> str:
     return str(value) if isinstance(value, int) else f"{value:.6g}"
 
 
-def phase(run: Object) -> Phase:
+def phase(run: Run) -> Phase:
     """Return the phase to show. A run that is to be retried is waiting, even before the controller has seen that."""
-    is_retried = resources.is_to_be_retried(run) and not run["spec"].get("cancelled")
-    return Phase.WAITING if is_retried else resources.phase_of(run)
+    return Phase.WAITING if run.is_to_be_retried and not run.spec.cancelled else run.phase
 
 
-def reason(run: Object) -> str:
-    status = run.get("status", {})
-    if (failure := status.get("failure")) and phase(run) is Phase.FAILED:
-        return f"{failure['task']} failed first: {failure['cause']}; {status['message']}"
-    return "retried" if phase(run) is not resources.phase_of(run) else str(status.get("message", ""))
+def explanation(run: Run) -> str:
+    if phase(run) is not run.phase:
+        return "retried"
+    if (failure := run.status.failure) and run.phase is Phase.FAILED:
+        return f"{failure.task} failed first: {failure.cause}; {run.status.message}"
+    return run.status.message
 
 
-def find(api: Api, stack: Stack, name: str, run_id: str | None = None) -> Object | None:
+def current(runs: Sequence[Run], declared: str | None) -> Run | None:
+    """Return the run that a Submission with this ID stands for, or the protected one that goes on in its place."""
+    held = (run for run in runs if run.status.protected and run.is_going and run.spec.declared != declared)
+    return next(held, None) or newest(runs, declared)
+
+
+def find(api: Api, stack: Stack, name: str, run_id: str | None = None) -> Run | None:
     """Return the job's run with this ID, or else its current or last one."""
-    runs = api.list("Run", stack.namespace, stack.labels | {resources.NAME: name})
+    runs = Run.parse_all(api.list("Run", stack.namespace, stack.labels | {resources.NAME: name}))
     if run_id is None:
         submission = api.get("Submission", name, stack.namespace) if runs else None
-        return resources.newest(runs, submission["spec"]["runId"] if submission else None)
-    by_id = {run["spec"]["runId"]: run for run in runs}
+        return current(runs, submission["spec"]["runId"] if submission else None)
+    by_id = {run.spec.run_id: run for run in runs}
     if run_id not in by_id:
         raise MlyardError(f"{name} has no run {run_id!r}; {suggestion(run_id, by_id)}")
     return by_id[run_id]
 
 
-def active(api: Api, stack: Stack) -> list[Object]:
-    runs = api.list("Run", stack.namespace, stack.labels)
+def active(api: Api, stack: Stack) -> list[Run]:
+    runs = Run.parse_all(api.list("Run", stack.namespace, stack.labels))
     return [run for run in runs if phase(run) in (Phase.WAITING, Phase.RUNNING)]
 
 
@@ -121,42 +130,38 @@ def submit(api: Api, objects: Sequence[Object], commit: str | None) -> None:
         owners = owners or [{key: made[key] for key in ("apiVersion", "kind")} | _identity(made)]
 
 
-def cancel(api: Api, runs: Sequence[Object]) -> None:
+def cancel(api: Api, runs: Sequence[Run]) -> None:
     """Return once their GPUs are free."""
     for run in runs:
-        api.patch(run, {"spec": {"cancelled": True}})
+        api.patch(run.reference(), {"spec": {"cancelled": True}})
     _until(lambda: all(_is_stopped(api, run) for run in runs), "has not stopped every pod yet")
 
 
-def retry(api: Api, run: Object) -> None:
-    name, namespace = run["spec"]["submission"], run["metadata"]["namespace"]
+def retry(api: Api, run: Run) -> None:
+    name, namespace = run.spec.submission, run.metadata.namespace
     if api.get("Submission", name, namespace) is None:
         raise MlyardError(f"{name} is no longer deployed. Put its spec back and run `mlyard up` first.")
     if phase(run) not in (Phase.FAILED, Phase.CANCELLED):
         again = f" To run it anew, use `mlyard rerun {name}`." if phase(run) is Phase.SUCCEEDED else ""
         raise MlyardError(f"{name} is {phase(run)}, and only a failed or cancelled run can be retried.{again}")
-    count = run["spec"].get("retried", 0) + 1
-    api.patch(run, {"spec": {"retried": count, "cancelled": None}})
-    _until(lambda: _read(api, run).get("status", {}).get("retried") == count, "has not started it yet")
-
-
-def _result(run: Object) -> Object:
-    result: Object = run.get("status", {}).get("result", {})
-    return result
+    count = run.spec.retried + 1
+    api.patch(run.reference(), {"spec": {"retried": count, "cancelled": None}})
+    _until(lambda: _read(api, run).status.retried == count, "has not started it yet")
 
 
 def _identity(obj: Object) -> Object:
     return {key: obj["metadata"][key] for key in ("name", "uid")}
 
 
-def _read(api: Api, run: Object) -> Object:
-    return api.get("Run", run["metadata"]["name"], run["metadata"]["namespace"]) or run
+def _read(api: Api, run: Run) -> Run:
+    stored = api.get("Run", run.name, run.metadata.namespace)
+    return Run.parse(stored) if stored else run
 
 
-def _is_stopped(api: Api, run: Object) -> bool:
-    labels = resources.run_labels(run)
-    alive = api.list("Pod", run["metadata"]["namespace"], labels, fields="status.phase!=Succeeded,status.phase!=Failed")
-    return resources.phase_of(_read(api, run)).ended and not alive
+def _is_stopped(api: Api, run: Run) -> bool:
+    labels = resources.run_labels(run.spec.submission, run.spec.run_id)
+    alive = api.list("Pod", run.metadata.namespace, labels, fields="status.phase!=Succeeded,status.phase!=Failed")
+    return _read(api, run).status.has_ended and not alive
 
 
 def _until(is_done: Callable[[], bool], otherwise: str) -> None:

@@ -2,17 +2,22 @@
 
 from collections.abc import Iterable
 
-from mlyard.api import Object, resources
-from mlyard.cluster.api import Api
-from mlyard.tuning.goals import Observation
+from mlyard.api import resources
+from mlyard.api.experiments import Experiment, ExperimentPlan, Trial
+from mlyard.cluster.nodes.usage import Lister
+from mlyard.tuning.goals import Constraint, Goal, Observation
 
 
-def of(api: Api, experiment: Object) -> list[Object]:
-    labels = resources.run_labels(experiment)
-    trials = api.list("Trial", experiment["metadata"]["namespace"], labels)
-    return sorted(trials, key=lambda each: each["spec"]["number"])
+def of(source: Lister, experiment: Experiment) -> list[Trial]:
+    own = experiment.metadata
+    labels = resources.run_labels(own.labels[resources.NAME], own.labels[resources.RUN_ID])
+    return sorted(Trial.parse_all(source.list("Trial", own.namespace, labels)), key=lambda each: each.spec.number)
 
 
-def observations(trials: Iterable[Object]) -> list[Observation]:
-    ended = (each for each in trials if resources.phase_of(each).ended)
-    return [Observation(each["spec"]["parameters"], each["status"].get("metrics")) for each in ended]
+def observations(trials: Iterable[Trial]) -> list[Observation]:
+    return [Observation(each.spec.parameters, each.status.metrics) for each in trials if each.status.has_ended]
+
+
+def goal_of(plan: ExperimentPlan) -> Goal:
+    bounds = tuple(Constraint(each.metric, float(each.bound), each.upper) for each in plan.constraints)
+    return Goal(plan.objective.metric, plan.objective.maximize, bounds)

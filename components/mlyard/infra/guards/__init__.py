@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 
-from mlyard.api import Object, Phase, resources
+from mlyard.api import Object, resources
+from mlyard.api.runs import Run
 from mlyard.cluster.api import Api
 from mlyard.errors import MlyardError, RefusedError
 from mlyard.infra.engine.state import State
-from mlyard.infra.guards import live_checks
+from mlyard.infra.guards import add_ons, live_checks
 from mlyard.infra.guards.change import CLAIM, Change, applied, is_of
 from mlyard.pods import claims
 from mlyard.problems import InvalidError
@@ -29,8 +30,11 @@ def refusals(api: Api, change: Change) -> list[str]:
         return [elsewhere]
     submissions = list(change.own("Submission"))
     kept = {resources.run_name(new["metadata"]["name"], new["spec"]["runId"]) for _, new in submissions if new}
-    running = _protected_runs(api, change.stack, [live for live, _ in submissions], kept)
-    return [*(refusal for guard in _GUARDS for refusal in guard(change)), *running]
+    # Putting Git's version back over an edit by hand stops nothing: the controller lets a protected run end first.
+    unchanged = {live["metadata"]["name"] for live, new in submissions if new and _was_deployed(change, new)}
+    changed = [live for live, _ in submissions if live["metadata"]["name"] not in unchanged]
+    running = _protected_runs(api, change.stack, changed, kept)
+    return [*(refusal for guard in _GUARDS for refusal in guard(change)), *add_ons.refusals(api, change), *running]
 
 
 def check_destroy(api: Api, stack: Stack, state: State | None = None) -> None:
@@ -42,9 +46,9 @@ def check_destroy(api: Api, stack: Stack, state: State | None = None) -> None:
         if others and is_of(api.get("Namespace", resources.SYSTEM_NAMESPACE) or {"metadata": {}}, stack):
             found.append(f"jobs of {', '.join(sorted(others))} need this stack's platform. Destroy those stacks first.")
     namespace = None if stack.settings.cluster.platform else stack.namespace
-    for run in api.list("Run", namespace, {resources.SUBMITTED: "true"}):
-        if not resources.phase_of(run).ended:
-            found.append(f"the submitted job {run['spec']['submission']} has not ended. Wait for it, or cancel it.")
+    for run in Run.parse_all(api.list("Run", namespace, {resources.SUBMITTED: "true"})):
+        if not run.status.has_ended:
+            found.append(f"the submitted job {run.spec.submission} has not ended. Wait for it, or cancel it.")
     if found:
         raise RefusedError.because(found)
     for kind in ("Deployment", "Submission", CLAIM) if state else ():
@@ -69,13 +73,20 @@ def other_cluster(api: Api, state: State) -> str | None:
     return None
 
 
+def _was_deployed(change: Change, submission: Object) -> bool:
+    recorded = change.state.objects.get(resources.key_of(submission))
+    return recorded is not None and bool(recorded.declared["spec"]["runId"] == submission["spec"]["runId"])
+
+
 def _protected_runs(api: Api, stack: Stack, submissions: Iterable[Object], kept: Collection[str]) -> Iterator[str]:
-    protected = {each["metadata"]["name"] for each in submissions if resources.is_protected(each)}
-    for run in api.list("Run", stack.namespace) if protected else ():
-        name, is_going = run["spec"]["submission"], resources.phase_of(run) in (Phase.RUNNING, Phase.WAITING)
-        if name in protected and is_going and resources.run_name(name, run["spec"]["declared"]) not in kept:
+    is_protected = {each["metadata"]["name"]: resources.is_protected(each) for each in submissions}
+    for run in Run.parse_all(api.list("Run", stack.namespace)) if is_protected else ():
+        name = run.spec.submission
+        if name not in is_protected or not run.is_going or resources.run_name(name, run.spec.declared) in kept:
+            continue
+        if is_protected[name] or run.status.protected:
             fix = "Wait for it to end, or first deploy `protect: false` on it as it was."
-            yield f"job {name} is protected, and its run {run['spec']['runId']} would be stopped. {fix}"
+            yield f"job {name} is protected, and its run {run.spec.run_id} would be stopped. {fix}"
 
 
 def _something_is_included(change: Change) -> Iterator[str]:

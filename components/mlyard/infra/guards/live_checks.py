@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from http import HTTPStatus
 
 from mlyard.api import resources
+from mlyard.api.pools import PoolSpec
 from mlyard.cluster.api import Api, ApiError
-from mlyard.cluster.nodes import usage
 from mlyard.infra.guards.change import CLAIM, Change
 from mlyard.kinds.index import KINDS
 from mlyard.pods import claims
@@ -31,7 +31,8 @@ def _pools_against_nodes(change: Change) -> Iterator[Problem]:
             if node not in nodes:
                 message = f"the cluster has no node {node!r}; {suggestion(node, nodes, fix)}"
                 yield problem(("nodes", "names", index), message)
-        for node in [node for node in nodes if usage.is_member(nodes[node], pool)]:
+        spec = PoolSpec.model_validate(pool["spec"])
+        for node in [node for node in nodes if spec.selects(nodes[node])]:
             if owners.setdefault(node, name) != name:
                 yield problem(("nodes",), f"node {node} is also in pool {owners[node]}; keep it in one")
         if name in on_karpenter and not has_karpenter:

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Iterator
 
 from mlyard.api import resources
-from mlyard.cluster.nodes import usage
+from mlyard.cluster.nodes import requests
 from mlyard.cluster.workloads import job_rows, pods
 from mlyard.cluster.workloads.rows import FAILING, READY, STARTING, LiveStack, Row
 
@@ -27,7 +27,7 @@ def rows(live: LiveStack, kind: str) -> Iterator[Row]:
         for deployment, each in needed:
             pool = resources.labels_of(deployment).get(resources.POOL)
             if pool and each.trouble and "Insufficient nvidia.com/" in each.trouble.cause:
-                [(resource, count)] = usage.gpus_of(deployment["spec"]["template"]["spec"]).most_common(1)
+                [(resource, count)] = requests.gpus_of(deployment["spec"]["template"]["spec"]).most_common(1)
                 trouble = pods.Trouble(live.why_waiting(pool, resource, count), each.trouble.patience)
         yield Row.of(deployments[0], state, detail, trouble)
     yield from job_rows.rows(live, kind)

@@ -24,16 +24,19 @@ def rows(live: LiveStack, kind: str) -> list[Row]:
 
 
 def _row(live: LiveStack, system: Snapshot, record: Object) -> Row:
-    name, pool = record["metadata"]["name"], record["spec"]
+    name = record["metadata"]["name"]
+    pool, problem = live.usage.pools[name].spec, live.usage.pools[name].status.problem
     members = [live.usage.nodes[each] for each in live.usage.members(name)]
     ready = [node for node in members if resources.condition(node, "Ready")]
-    detail = f"{len(ready)}{' of up to ' if pool['elastic'] else '/'}{pool['nodes']} nodes"
-    if gpu := pool.get("gpu"):
-        offered = sum(usage.usable(node).get(resource, 0) for node in ready for resource in pool["offers"])
-        unit = "GPUs" if sum(pool["offers"].values()) == gpu["perNode"] else "shares of GPUs"
-        declared = sum(pool["offers"].values()) * (len(ready) if pool["elastic"] else pool["nodes"])
-        detail += f", {offered}/{declared} {'simulated ' if pool['simulated'] else ''}{gpu['model']} {unit}"
+    detail = f"{len(ready)}{' of up to ' if pool.elastic else '/'}{pool.nodes} nodes"
+    if gpu := pool.gpu:
+        offered = sum(usage.usable(node).get(resource, 0) for node in ready for resource in pool.offers)
+        unit = "GPUs" if sum(pool.offers.values()) == gpu["perNode"] else "shares of GPUs"
+        declared = sum(pool.offers.values()) * (len(ready) if pool.elastic else pool.nodes)
+        detail += f", {offered}/{declared} {'simulated ' if pool.simulated else ''}{gpu['model']} {unit}"
     faults = list(gpus.mismatches(live.usage, name))
+    if problem:
+        faults.insert(0, f"held back: {problem}")
     plugin = system.of("DaemonSet").get(f"mlyard-pool-{name}")
     trouble = system.progress(plugin).trouble if plugin and faults else None
     return Row.of(record, INCOMPLETE if faults else READY, "; ".join([detail, *faults[:3]]), trouble)

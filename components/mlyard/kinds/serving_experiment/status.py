@@ -3,7 +3,9 @@
 import dataclasses
 from collections.abc import Iterator
 
-from mlyard.api import Object
+from mlyard.api.experiments import Experiment
+from mlyard.api.runs import Run
+from mlyard.api.submissions import Submission
 from mlyard.cluster.workloads import job_rows
 from mlyard.cluster.workloads.rows import LiveStack, Row
 
@@ -12,7 +14,12 @@ def rows(live: LiveStack, kind: str) -> Iterator[Row]:
     return job_rows.rows(live, kind, _with_trials)
 
 
-def _with_trials(live: LiveStack, row: Row, submission: Object, run: Object) -> Row:
-    found = live.here.of("Experiment").get(run["metadata"]["name"], {}).get("status", {})
-    best = f", best {found['objective']} {found['best']['value']}" if "best" in found else ""
-    return dataclasses.replace(row, detail=f"{row.detail}, {found.get('trials', 0)} trials done{best}")
+def _with_trials(live: LiveStack, row: Row, submission: Submission, run: Run) -> Row:
+    stored = live.here.of("Experiment").get(run.name)
+    status = Experiment.parse(stored).status if stored else None
+    facts = [row.detail, f"{status.trials if status else 0} trials done"]
+    if status and status.best:
+        facts.append(f"best {status.objective} {status.best.value}")
+    if status and status.problem:
+        facts.append(f"held back: {status.problem}")
+    return dataclasses.replace(row, detail=", ".join(facts))

@@ -2,50 +2,12 @@ import json
 
 import pytest
 
-from mlyard.controller import scheduling_gates
-from support.fake_api import FakeApi
 from support.files import app, document, job, pool, volume
 
 SERVICES = {
     "master": {"image": "a", "cpu": 1},
     "worker": {"image": "a", "cpu": 1, "replicas": 3, "essential": 1, "startOrder": 1},
 }
-
-
-class Cluster(FakeApi):
-    """One node, with the scheduler and the kubelet played here."""
-
-    def __init__(self, repo, cpus):
-        status = {"allocatable": {"cpu": str(cpus), "pods": "99"}, "conditions": [{"type": "Ready", "status": "True"}]}
-        super().__init__({"kind": "Node", "metadata": {"name": "one"}, "spec": {}, "status": status})
-        repo.put(document("App", "group", services=SERVICES))
-        self.create(repo.rendered("Service", "group"))
-        for name in ("master0", "worker0", "worker1", "worker2"):
-            pod = repo.rendered("Deployment", f"group-{name}")["spec"]["template"]
-            self.create(
-                pod | {"kind": "Pod", "metadata": pod["metadata"] | {"name": name, "namespace": "mlyard-local"}}
-            )
-
-    def step(self):
-        """Return the instances that one pass lets start."""
-        scheduling_gates.reconcile(self, "mlyard-local", "group")
-        opened = [pod for pod in self.list("Pod") if not pod["spec"]["schedulingGates"] and "status" not in pod]
-        for pod in opened:
-            self.patch(pod, {"spec": {"nodeName": "one"}, "status": {"containerStatuses": [{"containerID": "1"}]}})
-        return [pod["metadata"]["name"] for pod in opened]
-
-
-def test_essential_instances_start_in_order_and_elastic_ones_as_they_fit(repo):
-    cluster = Cluster(repo, cpus=3)
-    assert [cluster.step() for _ in range(4)] == [["master0"], ["worker0"], ["worker1"], []]
-    cluster.patch(cluster.list("Node")[0], {"status": {"allocatable": {"cpu": "4"}}})
-    assert cluster.step() == ["worker2"]
-
-
-def test_none_starts_until_all_the_essential_ones_fit(repo):
-    cluster = Cluster(repo, cpus=1)
-    assert cluster.step() == []
-    assert "room for 0 of 1 worker pods" in cluster.list("Pod")[0]["metadata"]["annotations"]["mlyard.dev/start"]
 
 
 def test_a_batch_app_queues_for_its_essential_gpus_and_others_can_follow_it(repo):

@@ -5,7 +5,6 @@ from importlib import resources
 
 import pytest
 
-from support.controlled import A, Cluster
 from support.files import pool, spark_job, volume
 
 ON_GPUS = {"replicas": 2, "gpus": 1}
@@ -156,44 +155,3 @@ def test_the_discovery_script_lists_the_pods_own_gpus():
     script = resources.files("mlyard.runtime") / "spark.sh"
     printed = subprocess.check_output(["bash", script], env=os.environ | {"MLYARD_GPUS": "2"})
     assert json.loads(printed) == {"name": "gpu", "addresses": ["0", "1"]}
-
-
-def with_a_node(cpus):
-    status = {"allocatable": {"cpu": str(cpus), "pods": "110"}, "conditions": [{"type": "Ready", "status": "True"}]}
-    return Cluster({"kind": "Node", "metadata": {"name": "one"}, "spec": {}, "status": status})
-
-
-def test_a_second_driver_waits_while_the_first_ones_executors_need_the_room():
-    cluster, pod = with_a_node(5), {"containers": [{"resources": {"requests": {"cpu": "1"}}}]}
-    gang = [{"role": "executor", "pods": 2, "spec": pod}, {"role": "driver", "pods": 1, "spec": pod}]
-    for name, run_id in (("job", A), ("second", "b" * 10)):
-        cluster.submit(run_id, name, gang=gang)
-    cluster.settle()
-    assert cluster.starts == [A]
-    assert "room for 0 of 1 driver pods (cpu 1)" in cluster.run("second")["status"]["message"]
-    cluster.end(name="job")
-    cluster.patch(cluster.list("JobSet")[0], {"status": {"terminalState": "Completed"}})
-    cluster.settle()
-    assert len(cluster.starts) == 2
-
-
-def test_a_failed_driver_takes_its_executors_along_and_one_that_ran_out_of_memory_is_named():
-    cluster = Cluster()
-    cluster.submit(A)
-    cluster.settle()
-    driver = cluster.add_pod("driver", 0, "Failed", terminated={"exitCode": 1, "finishedAt": "2"})
-    killed = cluster.add_pod(
-        "executor", 0, "Failed", terminated={"exitCode": 137, "reason": "OOMKilled", "finishedAt": "1"}
-    )
-    for number, pod in enumerate((killed, cluster.add_pod("executor", 0, "Pending")), 1):
-        labels = {"spark-exec-id": str(number), "mlyard.dev/kind": "SparkJob"}
-        cluster.patch(
-            pod,
-            {"metadata": {"labels": labels, "ownerReferences": [{"kind": "Pod", "uid": driver["metadata"]["uid"]}]}},
-        )
-    cluster.end("Failed")
-    cluster.settle()
-    failure = cluster.run()["status"]["failure"]
-    assert (failure["task"], [pod["status"]["phase"] for pod in cluster.list("Pod")]) == ("driver-0", ["Failed"] * 2)
-    assert "after executor-1 ran out of memory" in failure["cause"]
-    assert failure["cause"].endswith("raise `memoryOverhead`")

@@ -69,7 +69,9 @@ def _nvidia(stack: ResolvedStack, pool: NodePool) -> Object:
     security: Object = templates.LOCKED_DOWN | {"runAsUser": 0}
     if pool.sharing.mig:
         variables["NVIDIA_MIG_MONITOR_DEVICES"] = "all"
-        security = {"capabilities": {"add": ["SYS_ADMIN"]}, "runAsUser": 0}
+        # Container toolkit 1.18 to 1.20.0 ignores that variable, and only a privileged container then sees the slices.
+        # https://github.com/NVIDIA/nvidia-container-toolkit/issues/1740
+        security = {"privileged": True, "runAsUser": 0}
     return {
         "name": "nvidia-device-plugin",
         "image": images.pulled(stack, NVIDIA_DEVICE_PLUGIN),

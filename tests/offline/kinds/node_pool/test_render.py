@@ -90,7 +90,6 @@ def test_runtime_and_taints_reach_the_plugin_and_gpu_pods_and_no_other(repo):
     assert repo.rendered("RuntimeClass", plugin["runtimeClassName"], "real")["handler"] == "nvidia"
     assert server["runtimeClassName"] == plugin["runtimeClassName"]
     assert [each["key"] for each in server["tolerations"]] == ["nvidia.com/gpu", "sku"]
-    assert plugin["containers"][0]["securityContext"]["capabilities"] == {"add": ["SYS_ADMIN"]}
     assert plugin["nodeSelector"].items() <= repo.rendered("Pool", "t4")["spec"]["labels"].items()
     assert (plain.keys() & {"tolerations", "runtimeClassName"}, variables(plain)) == (
         set(),
@@ -132,3 +131,10 @@ def test_each_pool_has_one_plugin_whoever_runs_it(repo):
     repo.commit()
     repo.put(sliced | {"sharing": {"mig": {"3g.20gb": 2}}})
     assert "stops every GPU pod" in repo.diff(stack="real").changes[0].notes[0]
+
+
+def test_only_the_plugin_of_a_sliced_pool_is_privileged(repo):
+    repo.put(pool(), pool("sliced", gpu=A100, sharing={"mig": {"7g.40gb": 1}}))
+    whole, sliced = (pod(repo, name=f"mlyard-pool-{name}")["containers"][0] for name in ("t4", "sliced"))
+    assert sliced["securityContext"] == {"privileged": True, "runAsUser": 0}
+    assert "privileged" not in whole["securityContext"]

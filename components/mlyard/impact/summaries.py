@@ -21,7 +21,7 @@ _MOST_FILES_NAMED = 20
 # Each update writes the whole state many times, so a large project is kept there as one hash.
 _MOST_FILES_STORED = 300
 # The others reach specs through the specs' own fields, or reach no object at all.
-_SETTINGS_OF_OBJECTS = {"cluster", "registry", "images", "service_accounts", "expose"}
+_SETTINGS_OF_OBJECTS = {"cluster", "registry", "images", "service_accounts", "expose", "gpu_operator"}
 
 
 class Summary(TypedDict):

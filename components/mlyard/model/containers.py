@@ -122,13 +122,13 @@ def _not_set_by_mlyard(name: str) -> str:
     return name
 
 
-def _as_kubectl_reads(value: Any) -> Any:
+def as_kubectl_reads(value: Any) -> Any:
     """Give unquoted scalars their YAML types, since a patch has no model to do that."""
     match value:
         case dict():
-            return {str(key): _as_kubectl_reads(item) for key, item in value.items()}
+            return {str(key): as_kubectl_reads(item) for key, item in value.items()}
         case list():
-            return [_as_kubectl_reads(item) for item in value]
+            return [as_kubectl_reads(item) for item in value]
         case values.Unquoted() if value.lower() in ("true", "false"):
             return value.lower() == "true"
         case values.Unquoted() if re.fullmatch(r"0o?[0-7]{1,11}", value):
@@ -147,7 +147,7 @@ def _pod_patch(patch: dict[str, Any]) -> Any:
     containers = patch.get("spec", {}).get("containers", [])
     if not (isinstance(containers, list) and all(isinstance(each, dict) and each.get("name") for each in containers)):
         raise ValueError("spec.containers must be a list of mappings, each with a name; mlyard's is named main")
-    return _as_kubectl_reads(patch)
+    return as_kubectl_reads(patch)
 
 
 AS_TEXT, AS_MAPPING, _AS_EXPANDED, _AS_ENVIRONMENT = map(pydantic.Tag, TAGS)

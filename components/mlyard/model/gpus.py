@@ -33,6 +33,11 @@ class Card:
     ec2: Mapping[int, tuple[str, ...]] = dataclasses.field(default_factory=dict)
     """Instance types, by how many of it they have."""
 
+    @property
+    def is_before_turing(self) -> bool:
+        """Whether it is of the generations that new drivers and cuDNN releases have dropped, as the V100 is."""
+        return version(self.capability) < (7, 5)
+
 
 def _family(name: str, largest: str = "48xlarge", with_four: str = "12xlarge 24xlarge") -> dict[int, tuple[str, ...]]:
     sizes = {1: "xlarge 2xlarge 4xlarge 8xlarge 16xlarge", 4: with_four, 8: largest}

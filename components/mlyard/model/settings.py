@@ -7,7 +7,7 @@ import pydantic
 from mlyard.model import values
 from mlyard.model.base import Model
 from mlyard.model.ci import Ci
-from mlyard.model.containers import SecretName, SecretRef
+from mlyard.model.containers import SecretName, SecretRef, as_kubectl_reads
 from mlyard.model.pools import Pool
 
 LOCAL_STACK = "local"
@@ -212,6 +212,8 @@ class StackSettings(Model):
     """A webhook that hears of each failed run."""
     ci: Ci | None = None
     """With this, the workflows preview, deploy and check the stack."""
+    gpu_operator: Annotated[dict[str, Any], pydantic.AfterValidator(as_kubectl_reads)] = pydantic.Field(default={})
+    """Helm values for NVIDIA's GPU Operator, merged over mlyard's, such as `{driver: {enabled: false}}`."""
 
     @pydantic.field_validator("notify")
     @classmethod

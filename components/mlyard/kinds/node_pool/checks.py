@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from mlyard.documents import Fault
-from mlyard.kinds.node_pool import cuda, placement
+from mlyard.kinds.node_pool import cuda, gpu_operator, placement
 from mlyard.kinds.node_pool.spec import NodePool
 from mlyard.kinds.protocol import Scope
 from mlyard.model import gpus
@@ -15,6 +15,7 @@ from mlyard.resolved import ResolvedStack
 def check(stack: ResolvedStack, scope: Scope) -> Iterator[Problem]:
     for each in (_pools_are_possible, _nodes_are_in_one_pool, _the_operator_has_one_driver):
         yield from each(stack)
+    yield from gpu_operator.driver_fits_the_pools(stack)
     yield from cuda.drivers_fit_their_cards(stack)
     yield from cuda.workloads_fit_their_pools(stack)
     if scope is Scope.POOLS:
@@ -88,6 +89,8 @@ def _nodes_are_in_one_pool(stack: ResolvedStack) -> Iterator[Problem]:
 
 
 def _the_operator_has_one_driver(stack: ResolvedStack) -> Iterator[Problem]:
+    if not gpu_operator.installs_the_driver(stack):
+        return
     pools = placement.pools_of(stack).values()
     drivers = {pool.name: pool.gpu.driver_version for pool in pools if pool.gpu and pool.plugin == "operator"}
     for name, driver in drivers.items():

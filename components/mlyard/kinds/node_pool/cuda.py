@@ -22,7 +22,7 @@ def drivers_fit_their_cards(stack: ResolvedStack) -> Iterator[Problem]:
             if card.first_driver and is_before(driver, version(card.first_driver)):
                 message = f"{written} is older than the {card.name}'s first driver; use {card.first_driver} or later"
                 yield document.problem(("gpu", "driverVersion"), message, "error" if card.mig else "warning")
-            if version(card.capability) < (7, 5) and driver[0] > gpus.LAST_VOLTA_DRIVER:
+            if card.is_before_turing and driver[0] > gpus.LAST_VOLTA_DRIVER:
                 message = f"{written} no longer drives a {card.name}; use {gpus.LAST_VOLTA_DRIVER} or earlier"
                 yield document.problem(("gpu", "driverVersion"), message)
 

@@ -1,11 +1,15 @@
 """Configure NVIDIA's GPU Operator for the pools that use it."""
 
+from collections.abc import Iterator
+
 from mlyard.api import Object, resources
 from mlyard.kinds.node_pool import placement, plugins
 from mlyard.kinds.node_pool.spec import NodePool
 from mlyard.kinds.protocol import AddOn
-from mlyard.model import Effect, Outcome
+from mlyard.model import Effect, Outcome, gpus
+from mlyard.pods import templates
 from mlyard.pods.metadata import fingerprint
+from mlyard.problems import Problem
 from mlyard.resolved import ResolvedStack
 from mlyard.text import as_yaml
 
@@ -16,7 +20,42 @@ def add_ons(stack: ResolvedStack) -> list[AddOn]:
     if not (pools := _pools_served(stack)):
         return []
     name = resources.GPU_OPERATOR
-    return [AddOn(name, name, "v26.7.0", _values(pools), name, "https://helm.ngc.nvidia.com/nvidia")]
+    values = templates.patched(_values(pools), stack.settings.gpu_operator)
+    return [AddOn(name, name, "v26.7.0", values, name, "https://helm.ngc.nvidia.com/nvidia")]
+
+
+def annotations(stack: ResolvedStack, pool: NodePool) -> dict[str, str]:
+    """Mark a pool with the stack's own values. `diff` compares objects, and would miss an edit of a Helm release."""
+    if stack.settings.gpu_operator and pool in _pools_served(stack):
+        return {f"{resources.GROUP}/operator-values": fingerprint(stack.settings.gpu_operator)}
+    return {}
+
+
+def installs_the_driver(stack: ResolvedStack) -> bool:
+    return _own_driver_values(stack).get("enabled") is not False
+
+
+def driver_fits_the_pools(stack: ResolvedStack) -> Iterator[Problem]:
+    if not installs_the_driver(stack):
+        return
+    own = _own_driver_values(stack).get("version")
+    for pool in _pools_served(stack):
+        assert pool.gpu
+        card, written = pool.gpu.card, pool.gpu.driver_version
+        if own and str(own) != written:
+            fault = f"is {written or 'not given'}, and mlyard:gpuOperator of stack {stack.name} installs {own}"
+            message = f"{fault}; give the version only here, where it is checked against the card and CUDA"
+        elif not written and card.is_before_turing:
+            fault = f"the GPU Operator's default driver no longer drives a {card.name}"
+            message = f"{fault}; give one of the {gpus.LAST_VOLTA_DRIVER} series, such as 580.65.06"
+        else:
+            continue
+        yield stack.specs[pool.name].document.problem(("gpu", "driverVersion"), message, "warning")
+
+
+def _own_driver_values(stack: ResolvedStack) -> Object:
+    driver = stack.settings.gpu_operator.get("driver")
+    return driver if isinstance(driver, dict) else {}
 
 
 def effect(old: Object, new: Object) -> Outcome | None:
@@ -63,6 +102,8 @@ def _values(pools: list[NodePool]) -> Object:
     return {
         # A new driver then reaches a node only when its driver pod is deleted, and evicts no run by itself.
         "driver": {"upgradePolicy": {"autoUpgrade": False}} | ({"version": driver} if driver else {}),
+        # The chart's default, `single`, reaches the plugin as a variable, which beats each pool's own configuration.
+        "mig": {"strategy": ""},
         "devicePlugin": {"config": {"create": True, "name": "mlyard-device-plugin", "data": configs}},
         "migManager": {"config": {"create": True, "name": "mlyard-mig", "data": slices}},
         "daemonsets": {"tolerations": tolerations},

@@ -27,7 +27,8 @@ def objects(stack: ResolvedStack, resolved: ResolvedSpec[NodePool]) -> list[Obje
         simulated=cluster.gpus == "simulated",
     )
     supplier = karpenter.objects(stack, owner, pool, record) if not cluster.sandbox else []
-    made = owner.make(resources.API_VERSION, "Pool", pool.name, spec=record)
+    marks = gpu_operator.annotations(stack, pool)
+    made = owner.make(resources.API_VERSION, "Pool", pool.name, annotations=marks, spec=record)
     return [made, *plugins.objects(stack, owner, pool), *supplier]
 
 

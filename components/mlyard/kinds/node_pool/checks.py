@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from mlyard.documents import Fault
-from mlyard.kinds.node_pool import cuda, gpu_operator, placement
+from mlyard.kinds.node_pool import clouds, cuda, gpu_operator, placement
 from mlyard.kinds.node_pool.spec import NodePool
 from mlyard.kinds.protocol import Scope
 from mlyard.model import gpus
@@ -29,9 +29,7 @@ def _pools_are_possible(stack: ResolvedStack) -> Iterator[Problem]:
         if pool.gpu and pool.sharing.mig and pool.gpu.card.name not in gpus.CARDS:
             message = f"mlyard cannot check this layout on a {pool.gpu.model}; compare it with `nvidia-smi mig -lgipp`"
             yield document.problem(("sharing", "mig"), message, "warning")
-        if pool.nodes.karpenter and (pool.sharing.time_slicing or pool.sharing.mig):
-            message = "Karpenter counts whole GPUs, so it may start more nodes than the pods need; keep max low"
-            yield document.problem(("sharing",), message, "warning")
+        yield from (document.problem(*fault, "warning") for fault in clouds.warnings(pool))
 
 
 def _sharing(pool: NodePool) -> Iterator[Fault]:

@@ -3,6 +3,7 @@
 import math
 
 from mlyard.api import Object, resources
+from mlyard.kinds.node_pool import instance_types
 from mlyard.kinds.node_pool.spec import Karpenter, NodePool
 from mlyard.model.values import size_in_bytes
 from mlyard.pods.metadata import Owner, compact
@@ -28,12 +29,11 @@ def objects(stack: Stack, owner: Owner, pool: NodePool, record: Object) -> list[
         # By default a node is drained after 30 days, whatever runs on it.
         expireAfter="Never",
     )
-    limits = {"nodes": str(settings.max)} | {key: str(count * settings.max) for key, count in pool.offers.items()}
     # Only empty nodes go: none is replaced to pack pods closer, or because the pool or its image has changed.
     budgets = [{"nodes": "100%", "reasons": ["Empty"]}, {"nodes": "0", "reasons": ["Drifted", "Underutilized"]}]
     body = {
         "template": {"metadata": {"labels": record["labels"]}, "spec": node},
-        "limits": limits,
+        "limits": _limits(pool, settings.max),
         "disruption": {"consolidationPolicy": "WhenEmpty", "consolidateAfter": "5m", "budgets": budgets},
     }
     made = [owner.make("karpenter.sh/v1", "NodePool", name, cluster_wide=True, spec=body)]
@@ -41,6 +41,16 @@ def objects(stack: Stack, owner: Owner, pool: NodePool, record: Object) -> list[
         body = _node_class(settings)
         made.append(owner.make("karpenter.k8s.aws/v1", "EC2NodeClass", name, cluster_wide=True, spec=body))
     return made
+
+
+def _limits(pool: NodePool, nodes: int) -> dict[str, str]:
+    per_node = {"nodes": 1} | pool.offers
+    # While it plans a burst, Karpenter counts no nodes, and whole GPUs where a running node counts with its slices.
+    # CPUs count the same in both.
+    sizes = [instance_types.cpus(name) for name in pool.instance_types]
+    if pool.is_shared and sizes and all(sizes):
+        per_node["cpu"] = max(filter(None, sizes))
+    return {key: str(count * nodes) for key, count in per_node.items()}
 
 
 def _node_class(settings: Karpenter) -> Object:

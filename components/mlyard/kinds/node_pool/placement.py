@@ -75,6 +75,9 @@ def _capacity(
     if pool.sharing.time_slicing and each > 1:
         fault = f"pool {pool.name} is time-sliced, so these {each} may be turns on one GPU"
         yield problem((*role.path, "gpus"), f"{fault}; ask for 1", "warning")
+    elif pool.sharing.mig and each > 1:
+        fault = f"a CUDA process sees one MIG slice of a card, so of these {each} the others may be idle"
+        yield problem((*role.path, "gpus"), f"{fault}; ask for 1, with a larger profile or more replicas", "warning")
     if pool.teams and name not in servers and team not in (None, *pool.teams):
         yield problem(("team",), f"has no quota in pool {pool.name}; {suggestion(str(team), pool.teams)}", "warning")
 

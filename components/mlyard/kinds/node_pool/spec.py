@@ -142,6 +142,10 @@ class NodePool(Pool):
         factor = self.gpu.per_node * (self.sharing.time_slicing or 1)
         return {name: count * factor for name, count in (per_card or {resources.GPU_RESOURCE: 1}).items()}
 
+    @property
+    def is_shared(self) -> bool:
+        return bool(self.sharing.time_slicing or self.sharing.mig)
+
     def resource_for(self, profile: str | None) -> str | None:
         """Return the resource that a pod asks for, if the pool has it. A sole profile needs no naming."""
         layout = self.sharing.mig

@@ -189,6 +189,7 @@ MIXED = card("A100", 1, sharing={"mig": {"1g.5gb": 3, "4g.20gb": 1}})
         ([card(sharing={"timeSlicing": 2}), training(4)], None),
         ([card(sharing={"timeSlicing": 2}), training(1, 2)], "warning: workers.gpus: pool p is time-sliced"),
         ([MIXED, training(3, workers={"mig": "1g.5gb"})], None),
+        ([MIXED, training(1, 2, workers={"mig": "1g.5gb"})], "warning: workers.gpus: a CUDA process sees one MIG"),
         ([MIXED, training(2, workers={"mig": "4g.20gb"})], "and pool p has 1"),
         ([MIXED, training(workers={"pool": "p"})], "offers 1g.5gb, 4g.20gb; set `mig:`"),
         ([card(), training(workers={"pool": "p", "mig": "1g.5gb"})], "pool p is not sliced"),

@@ -18,9 +18,10 @@ config:
       AWS_ACCESS_KEY_ID: STAGING_STATE_KEY_ID
       AWS_SECRET_ACCESS_KEY: STAGING_STATE_KEY
   mlyard:overrides:
+    # Both run on V100s, which the cuDNN that comes with later releases of TensorFlow has dropped.
     mnist:
-      image: {args: {TENSORFLOW: "tensorflow[and-cuda]==2.22.0"}}
+      image: {args: {TENSORFLOW: "tensorflow[and-cuda]==2.19.1"}}
       workers: {cpu: 2, memory: 8Gi}
     mnist-spark:
-      image: {args: {TENSORFLOW: "tensorflow[and-cuda]==2.22.0"}}
+      image: {args: {TENSORFLOW: "tensorflow[and-cuda]==2.19.1"}}
       executors: {cpu: 1, memoryOverhead: 8g}

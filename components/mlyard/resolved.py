@@ -11,8 +11,8 @@ from typing_extensions import TypeVar
 from mlyard.api import resources
 from mlyard.content.builds import BuildContext
 from mlyard.content.bundles import Bundle
-from mlyard.documents import Document
-from mlyard.model import FieldNames, Pool, Role, Spec, StackSettings, Storage
+from mlyard.documents import Document, FieldPath
+from mlyard.model import Container, FieldNames, Pool, Role, Spec, StackSettings, Storage
 from mlyard.model.settings import SANDBOX_CONTEXT
 from mlyard.problems import Problem
 from mlyard.text import shown
@@ -49,6 +49,19 @@ class ResolvedSpec(Generic[S_co]):
     @property
     def run_name(self) -> str:
         return resources.run_name(self.spec.name, str(self.run_id))
+
+    def path_of(self, role: Role, field: str, *rest: str | int) -> FieldPath:
+        """Return where a container field is written: under the role, or else in the job whose roles share it."""
+        own = self.document.data
+        for step in role.path:
+            own = own.get(step) or {}
+        # A role adds to these two key by key, and replaces any other field whole.
+        is_own = field in own
+        if is_own and rest and field in ("env", "volumes"):
+            is_own = rest[0] in (own[field] or ())
+        if is_own or not isinstance(self.spec, Container):
+            return (*role.path, field, *rest)
+        return (field, *rest)
 
     def shipped_sizes(self) -> dict[str, int]:
         """Return the size of each file that its pods' working directories start with, by its path there."""

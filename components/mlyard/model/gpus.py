@@ -90,6 +90,17 @@ LAST_VOLTA_DRIVER = 580
 _TENSORFLOW = {"1.15": "10.0", "2.1": "10.1", "2.4": "11.0", "2.5": "11.2", "2.12": "11.8", "2.15": "12.2"}
 _TENSORFLOW |= {"2.16": "12.3", "2.18": "12.5"}
 _LAST_TENSORFLOW = (2, 22)
+# From this release TensorFlow loads cuDNN 9, and its own -gpu images still install cuDNN 8.
+# https://github.com/tensorflow/build/issues/221
+FIRST_TENSORFLOW_WITH_CUDNN_9 = (2, 18)
+# Up to here `tensorflow[and-cuda]` pins its cuDNN. Later releases take the newest.
+LAST_TENSORFLOW_THAT_PINS_CUDNN = (2, 19)
+LAST_VOLTA_CUDNN = "9.10.2.21"
+
+# The same for PyTorch's wheels on PyPI.
+_TORCH = {"1.13": "11.7", "2.1": "12.1", "2.5": "12.4", "2.7": "12.6", "2.8": "12.8", "2.11": "13.0"}
+# NVIDIA's own framework images are tagged by year and month. These are the first with each major of CUDA.
+_NGC = {"20.06": "11", "23.01": "12", "25.08": "13"}
 
 
 def card_called(name: str, gibibytes: float = 0) -> Card | None:
@@ -103,7 +114,19 @@ def card_called(name: str, gibibytes: float = 0) -> Card | None:
 
 
 def cuda_of_tensorflow(release: Version) -> Version | None:
-    builds = [version(cuda) for first, cuda in _TENSORFLOW.items() if version(first) <= release[:2] <= _LAST_TENSORFLOW]
+    return _cuda_of(release, _TENSORFLOW) if release[:2] <= _LAST_TENSORFLOW else None
+
+
+def cuda_of_torch(release: Version) -> Version | None:
+    return _cuda_of(release, _TORCH)
+
+
+def cuda_of_ngc(release: Version) -> Version | None:
+    return _cuda_of(release, _NGC)
+
+
+def _cuda_of(release: Version, firsts: Mapping[str, str]) -> Version | None:
+    builds = [version(cuda) for first, cuda in firsts.items() if version(first) <= release[:2]]
     return builds[-1] if builds else None
 
 

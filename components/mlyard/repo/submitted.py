@@ -20,6 +20,8 @@ from mlyard.repo.scaffolding import scaffold
 from mlyard.resolved import ResolvedSpec, ResolvedStack
 
 _TENSORFLOW_IMAGE = "tensorflow/tensorflow:2.21.0"
+# The -gpu tags of later releases lack the cuDNN that they load, and `submit` builds no image of its own.
+_TENSORFLOW_GPU_IMAGE = "tensorflow/tensorflow:2.17.0-gpu"
 _COMMAND_LINE = Position("<command line>", 1)
 # What says where and with what a program runs, and not which program or when.
 _INHERITED = {"image", "cuda", "env", "volumes", "run_volume", "secret_files", "service_account", "pod_patch", "team"}
@@ -147,7 +149,7 @@ def _move_paths(image: dict[str, Any], old: Path, new: Path, *, has_code: bool) 
 def _inherited(stack: ResolvedStack, model: ResolvedSpec | None, folder: Path, *, has_gpus: bool) -> dict[str, Any]:
     """Take the image, volumes and variables from the job to follow."""
     if model is None:
-        return {"image": f"{_TENSORFLOW_IMAGE}-gpu" if has_gpus else _TENSORFLOW_IMAGE}
+        return {"image": _TENSORFLOW_GPU_IMAGE if has_gpus else _TENSORFLOW_IMAGE}
     job = model.spec
     assert isinstance(job, spec.Run)
     data = job.model_dump(mode="json", by_alias=True, exclude_unset=True, include=_INHERITED)

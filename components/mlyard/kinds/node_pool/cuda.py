@@ -1,18 +1,19 @@
 """Check that a workload's CUDA runs on its pool's driver and card. Where the tables are unsure, only warn."""
 
-import re
 from collections.abc import Iterator
 
-from mlyard.content import dockerfiles
-from mlyard.model import Container, Gpu, Role, gpus
-from mlyard.model.gpus import Version, is_before, spelled, version
+from mlyard.content import dockerfiles, installed
+from mlyard.content.installed import Installed
+from mlyard.kinds.node_pool import frameworks
+from mlyard.kinds.node_pool.frameworks import Cuda
+from mlyard.model import Gpu, Role, gpus
+from mlyard.model.gpus import is_before, spelled, version
 from mlyard.problems import Problem, Severity
 from mlyard.resolved import ResolvedSpec, ResolvedStack
 
 _Finding = tuple[Severity, str]
 
-_CUDA_IN_A_TAG = re.compile(r"(?:nvidia/cuda:|[:_+-]cuda[-_]?)(\d{1,2})\.(\d)|[:_+-]cu(\d{2})(\d)\b")
-_TENSORFLOW = re.compile(r"(?:^|/)tensorflow/tensorflow:(\d+\.\d+)([\w.-]*)")
+_DRIVER_OF_MOST_IMAGES = version(gpus.FLOOR_DRIVERS[12])
 
 
 def drivers_fit_their_cards(stack: ResolvedStack) -> Iterator[Problem]:
@@ -32,40 +33,48 @@ def workloads_fit_their_pools(stack: ResolvedStack) -> Iterator[Problem]:
         for role in resolved.spec.roles:
             pools = stack.pools_for(role)
             if role.resources.gpus and len(pools) == 1 and pools[0].gpu:
-                field = "cuda" if role.container.cuda else "image"
-                path = (field,) if isinstance(resolved.spec, Container) else (*role.path, field)
-                for severity, message in _of_role(role, _base_image(resolved, role), pools[0].name, pools[0].gpu):
-                    yield resolved.document.problem(path, message, severity)
+                yield from _of_role(stack, resolved, role, pools[0].name, pools[0].gpu)
 
 
-def _base_image(resolved: ResolvedSpec, role: Role) -> str:
+def _of_role(stack: ResolvedStack, resolved: ResolvedSpec, role: Role, pool: str, gpu: Gpu) -> Iterator[Problem]:
     if context := resolved.builds.get(role.path):
-        return dockerfiles.base_image(context.dockerfile, context.target)
-    return role.container.image if isinstance(role.container.image, str) else ""
+        written, image = dockerfiles.base_image(context.dockerfile, context.target), installed.read(context)
+    elif isinstance(role.container.image, str):
+        written, image = role.container.image, Installed(role.container.image)
+    else:
+        # Its build context could not be read, which is reported already.
+        return
+    idle = frameworks.fault_of_the_base(image)
+    # Simulated GPUs leave the work to the CPU, so an image for them is right to install no CUDA.
+    if not idle and stack.settings.cluster.gpus == "nvidia":
+        idle = frameworks.fault_of_the_packages(image)
+    for message in filter(None, [idle, *frameworks.faults_on_card(image, gpu.card)]):
+        yield resolved.document.problem(resolved.path_of(role, "image"), message, "warning")
 
-
-def _of_role(role: Role, image: str, pool: str, gpu: Gpu) -> Iterator[_Finding]:
-    cuda, source = version(role.container.cuda)[:2] if role.container.cuda else None, ""
-    if found := _TENSORFLOW.search(image):
-        release = version(found[1])
-        if "-gpu" not in found[2]:
-            yield "warning", f"{image} has no CUDA, so its GPUs would be idle; use its -gpu tag"
-            return
-        built_for, capability = gpus.cuda_of_tensorflow(release), version(gpu.card.capability)
-        if built_for and cuda and cuda[0] != built_for[0]:
-            yield "error", f"TensorFlow {found[1]} needs CUDA {spelled(built_for)}, not {spelled(cuda)}; remove `cuda`"
-        if built_for and (capability >= (10,) or (capability >= (9,) and release <= (2, 15))):
-            yield "warning", f"TensorFlow {found[1]} has no code for a {gpu.card.name}, and may start slowly or fail"
-        cuda, source = (built_for, f" (TensorFlow {found[1]})") if built_for else (cuda, "")
-    elif not cuda and (tag := _CUDA_IN_A_TAG.search(image)):
-        cuda = tuple(int(part) for part in tag.groups() if part)
-    if cuda:
+    field = resolved.path_of(role, "cuda" if role.container.cuda else "image")
+    tagged = frameworks.cuda_in_tag(written)
+    if idle and not tagged:
+        return
+    stated = Cuda(version(role.container.cuda)[:2], "stated") if role.container.cuda else None
+    if tagged and tagged.source:
+        # TensorFlow's release decides its CUDA, whatever the spec says.
+        if stated and stated.version[0] != tagged.version[0]:
+            fault = f"{tagged.source} needs CUDA {spelled(tagged.version)}, not {spelled(stated.version)}"
+            yield resolved.document.problem(field, f"{fault}; remove `cuda`")
+        stated = tagged
+    if cuda := stated or tagged or frameworks.cuda_worked_out(image):
+        source = f" ({cuda.source})" if cuda.source else ""
         for severity, message in _of_cuda(cuda, pool, gpu):
-            yield severity, f"CUDA {spelled(cuda)}{source} {message}"
+            # What mlyard has worked out may be wrong, and must not stop a stack that runs.
+            certain = severity if cuda.origin == "stated" else "warning"
+            yield resolved.document.problem(field, f"CUDA {spelled(cuda.version)}{source} {message}", certain)
+    elif gpu.driver_version and is_before(version(gpu.driver_version), _DRIVER_OF_MOST_IMAGES):
+        fault = f"its CUDA is not known, and the driver of pool {pool}, {gpu.driver_version}, cannot run CUDA 12"
+        yield resolved.document.problem(field, f"{fault}; give the image's version as `cuda`", "warning")
 
 
-def _of_cuda(cuda: Version, pool: str, gpu: Gpu) -> Iterator[_Finding]:
-    card = gpu.card
+def _of_cuda(found: Cuda, pool: str, gpu: Gpu) -> Iterator[_Finding]:
+    cuda, card = found.version, gpu.card
     least = max((each for major, each in gpus.LEAST_CAPABILITY.items() if major <= cuda[0]), default="0")
     if is_before(version(card.capability), version(least)):
         fault = f"needs compute capability {least}, and the {card.name} of pool {pool} has {card.capability}"
@@ -81,6 +90,9 @@ def _of_cuda(cuda: Version, pool: str, gpu: Gpu) -> Iterator[_Finding]:
     floor = min(filter(None, [gpus.FLOOR_DRIVERS.get(cuda[0]), paired]), key=version, default=None)
     if floor and is_before(driver, version(floor)):
         yield "error", f"needs driver {floor} or later, and {has}; use an older image, or upgrade the driver"
+    elif found.origin == "pip":
+        # Only NVIDIA's images ask for more than the floor.
+        return
     elif paired and is_before(driver, version(paired)):
         fix = "if the image refuses it, set NVIDIA_DISABLE_REQUIRE=true"
         yield "warning", f"came with driver {paired}, and {has}; {fix}"

@@ -129,8 +129,8 @@ def test_an_a100_has_these_full_layouts_and_no_more():
         (
             "T4",
             "418",
-            {"image": "tensorflow/tensorflow:2.21.0-gpu"},
-            "error: image: CUDA 12.5 (TensorFlow 2.21) needs driver",
+            {"image": "tensorflow/tensorflow:2.17.0-gpu"},
+            "error: image: CUDA 12.3 (TensorFlow 2.17) needs driver",
         ),
         ("V100", "580.65.06", {"cuda": "12.9"}, None),
         ("V100", None, {"cuda": 13}, "error: cuda: CUDA 13 needs compute capability 7.5"),
@@ -160,7 +160,10 @@ def test_an_a100_has_these_full_layouts_and_no_more():
             {"image": "tensorflow/tensorflow:2.1.0-gpu", "cuda": "12.2"},
             "error: cuda: TensorFlow 2.1 needs CUDA 10.1",
         ),
-        ("T4", "418", {"image": "tensorflow/tensorflow:latest-gpu"}, None),
+        ("T4", "418", {"image": "tensorflow/tensorflow:latest-gpu"}, "warning: image: its CUDA is not known"),
+        ("T4", "535.54.03", {"image": "a.io/own:1"}, None),
+        ("T4", "470.82.01", {"image": "nvcr.io/nvidia/pytorch:22.12-py3"}, None),
+        ("T4", "570.26", {"image": "nvcr.io/nvidia/pytorch:25.08-py3"}, "warning: image: CUDA 13 (NVIDIA's"),
         ("T4", "418", {"image": {"build": "docker"}}, "error: image: CUDA 12.4"),
     ],
 )

@@ -18,8 +18,8 @@ def convert(role: Node, container_name: str, origins: dict[Path, Path], field: P
         pod.note("containers", "is required; add one", "error")
         main = Node({}, pod.path, pod.notes)
     others = [each for each in containers if each is not main]
-    for each in others:
-        each.note(None, "runs beside the program, and the task ends only when this does too")
+    if others:
+        origins[(*field, "podPatch")] = others[0].path
     main.take("name")
     pod.take("restartPolicy")
     origins |= {field: role.path, (*field, "replicas"): (*role.path, "replicas")}

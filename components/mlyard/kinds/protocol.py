@@ -2,7 +2,7 @@
 
 import enum
 import inspect
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -68,6 +68,10 @@ class Kind(Protocol):
     def pod_templates(self, stack: ResolvedStack, resolved: ResolvedSpec[Any]) -> Sequence[tuple[Role, Object]]:
         """Render a pod of each role, so that the API server can check a `podPatch` before an update."""
         return [(role, templates.of_role(stack, resolved, role)) for role in resolved.spec.roles]
+
+    def variables(self, resolved: ResolvedSpec[Any], role: Role[Any]) -> Collection[str] | None:
+        """Name the variables that it sets in a role's pods, so that `$(NAME)` can be checked. None means any."""
+        return None
 
     def add_ons(self, stack: ResolvedStack) -> list[AddOn]:
         return []

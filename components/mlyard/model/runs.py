@@ -265,6 +265,9 @@ class Group(Run, _Commanded):
     def roles(self) -> list[Role[Self]]:
         return [Role((field,), self.as_run_by(each), each, each.replicas) for field, each in self.tasks.items()]
 
+    def waits_for(self, role: Role) -> bool:
+        return role.name == ("chief" if "chief" in self.tasks else "workers")
+
     def as_run_by(self, tasks: Tasks) -> Self:
         own = {key: each for key in ("image", "args", "pod_patch") if (each := getattr(tasks, key)) is not None}
         if tasks.program or tasks.module or tasks.command is not None:

@@ -69,6 +69,10 @@ class Spec(Model):
         """Whether it runs once for each run ID."""
         return False
 
+    def waits_for(self, role: Role) -> bool:
+        """Say whether a run goes on for as long as a pod of this role does."""
+        return False
+
     @classmethod
     def ends_as_written(cls, data: Mapping[str, Any]) -> bool:
         """Answer `ends` for a document that has not been validated yet."""

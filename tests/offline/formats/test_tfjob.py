@@ -45,6 +45,8 @@ def test_every_part_of_a_tfjob_is_carried_over_or_reported(repo):
     assert (wanted["deadline"], wanted["template"]["failurePolicy"]["maxRestarts"]) == (600, 7)
     assert (wanted["queue"]["pool"], "initContainers" in pods["ps"]) == ("big", True)
     assert {problem.field for problem in repo.problems()} == {
+        # Only the workers have the variable A.
+        "chief.args[0]",
         "spec.runPolicy.ttlSecondsAfterFinished",
         "spec.tfReplicaSpecs.Master",
         "workers.gpus",

@@ -11,3 +11,4 @@ class AppKind(Kind):
     component = "mlyard.kinds.app.component:App"
     objects = staticmethod(render.objects)
     pod_templates = staticmethod(render.pod_templates)
+    variables = staticmethod(render.variable_names)

@@ -5,7 +5,7 @@ import json
 from mlyard.api import Object, resources
 from mlyard.kinds.app.spec import App
 from mlyard.model import Role, Service
-from mlyard.pods import endpoints, job_sets, servers, tasks, templates
+from mlyard.pods import endpoints, job_sets, servers, tasks, templates, variables
 from mlyard.pods.metadata import Owner, compact, fingerprint
 from mlyard.resolved import ResolvedSpec, ResolvedStack
 
@@ -41,6 +41,15 @@ def pod_templates(stack: ResolvedStack, resolved: ResolvedSpec[App]) -> list[tup
     return [(role, servers.pod(stack, resolved, role, {})) for role in resolved.spec.roles]
 
 
+def variable_names(resolved: ResolvedSpec[App], role: Role[Service]) -> set[str]:
+    names = variables.of_any_pod(role) | {each.token for each in role.container.endpoints.values() if each.token}
+    if resolved.spec.has_instances:
+        names |= {"MLYARD_INSTANCE", "MLYARD_INDEX", "MLYARD_STACK", resources.EXECUTION}
+    if resolved.spec.ends:
+        names |= variables.of_a_run(resolved.spec)
+    return names
+
+
 def _selector(app: App, role: Role[Service], index: int) -> dict[str, str]:
     return {resources.NAME: app.name, resources.SERVICE: role.name, resources.INSTANCE: str(index)}
 
@@ -53,8 +62,8 @@ def _planned(stack: ResolvedStack, role: Role[Service], pod: Object) -> Object:
 
 def _instance(stack: ResolvedStack, resolved: ResolvedSpec[App], role: Role[Service], index: int) -> Object:
     app, service, host = resolved.spec, role.container, f"{role.name}{index}"
-    variables = {"MLYARD_INSTANCE": host, "MLYARD_INDEX": str(index), "MLYARD_STACK": stack.name}
-    env = [templates.variable(name, value) for name, value in variables.items()]
+    plain = {"MLYARD_INSTANCE": host, "MLYARD_INDEX": str(index), "MLYARD_STACK": stack.name}
+    env = [templates.variable(name, value) for name, value in plain.items()]
     pod: Object = {
         "hostname": host,
         "subdomain": app.name,

@@ -114,6 +114,9 @@ class App(Repeatable):
             names += [(role.path, f"{self.name}-{role.name}{ending}") for ending in endings]
         return names
 
+    def waits_for(self, role: Role) -> bool:
+        return role.name in self.ends_with
+
     def with_resources(self, by_role: Mapping[str, Resources]) -> Self:
         return self.model_copy(update={"services": {**self.services, **by_role}})
 

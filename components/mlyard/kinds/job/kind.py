@@ -1,6 +1,6 @@
 """Give the core the parts of a Job."""
 
-from mlyard.kinds.job import render, spec
+from mlyard.kinds.job import checks, render, spec
 from mlyard.kinds.protocol import Kind
 
 
@@ -8,5 +8,7 @@ class JobKind(Kind):
     model = spec.Job
     category = "runs"
     component = "mlyard.kinds.job.component:Job"
+    check = staticmethod(checks.check)
     objects = staticmethod(render.Workers.objects)
     pod_templates = staticmethod(render.Workers.pod_templates)
+    variables = staticmethod(render.variable_names)

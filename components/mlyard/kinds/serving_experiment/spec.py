@@ -144,6 +144,9 @@ class ServingExperiment(Work):
             implied["p99"] = "1s"
         return {metric: bound(metric, text) for metric, text in (implied | self.constraints).items()}
 
+    def waits_for(self, role: Role) -> bool:
+        return role.path == ("load", "client")
+
     @property
     def roles(self) -> list[Role[Service]]:
         """Only the containers that the experiment itself describes."""

@@ -12,3 +12,4 @@ class SparkJobKind(Kind):
     check = staticmethod(checks.check)
     objects = staticmethod(render.objects)
     pod_templates = staticmethod(render.pod_templates)
+    variables = staticmethod(render.variable_names)

@@ -8,7 +8,7 @@ from mlyard.kinds.spark_job import spark_conf
 from mlyard.kinds.spark_job.spec import Driver, SparkJob
 from mlyard.model import Role
 from mlyard.model.code import is_shipped
-from mlyard.pods import code, images, job_sets, tasks, templates
+from mlyard.pods import code, images, job_sets, tasks, templates, variables
 from mlyard.pods.metadata import Owner, compact, role_binding
 from mlyard.resolved import ResolvedSpec, ResolvedStack
 
@@ -68,6 +68,12 @@ def pod_templates(stack: ResolvedStack, resolved: ResolvedSpec[SparkJob]) -> lis
     return [(executors, executor), (driver, _pod(stack, resolved, driver, {"spec": pod}))]
 
 
+def variable_names(resolved: ResolvedSpec[SparkJob], role: Role) -> set[str]:
+    """Name those of both roles, since the fields that they share are written once."""
+    own = {"MLYARD_GPUS", "MLYARD_MODULE", "MLYARD_MODULES", "MLYARD_POD_IP", "MLYARD_POD_NAME", "MLYARD_EXECUTOR_POD"}
+    return own | variables.of_a_run(resolved.spec) | variables.of_any_pod(role)
+
+
 def _shipped(resolved: ResolvedSpec[SparkJob]) -> job_sets.Shipped:
     helpers = ["mlyard_spark.py", "mlyard_daemon.py"] if resolved.spec.is_python else []
     if resolved.spec.module:
@@ -81,16 +87,16 @@ def _pod(stack: ResolvedStack, resolved: ResolvedSpec[SparkJob], role: Role[Spar
     memory = f"{job.pod_memory(process)}Mi"
     cpu = process.cpu or str(job.cores if role.name == "executors" else 1)
     modules = posixpath.dirname(_located(resolved, job.program or "")) if is_shipped(job.program or "") else ""
-    variables = {
+    plain = {
         "MLYARD_WORKERS": str(job.barrier or job.executors.replicas * job.slots),
         "MLYARD_MODULES": f"{posixpath.join(_WORK, modules).rstrip('/')}:{tasks.FILES}",
     }
     if job.module:
-        variables["MLYARD_MODULE"] = job.module
+        plain["MLYARD_MODULE"] = job.module
     main = {
         "name": resources.MAIN_CONTAINER,
         "workingDir": _WORK,
-        "env": [templates.variable(name, value) for name, value in variables.items()],
+        "env": [templates.variable(name, value) for name, value in plain.items()],
         "resources": {"requests": {"cpu": cpu, "memory": memory}, "limits": {"cpu": None, "memory": memory}},
         "volumeMounts": [{"name": "mlyard-work", "mountPath": _WORK}],
     }

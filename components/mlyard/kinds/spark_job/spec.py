@@ -180,6 +180,9 @@ class SparkJob(Run, _Jar):
         by_cores, by_gpus = self.cores // self.cpus_per_task, self.executors.slots_by_gpus
         return by_cores if by_gpus is None else min(by_cores, by_gpus)
 
+    def waits_for(self, role: Role) -> bool:
+        return role.name == "driver"
+
     def overhead(self, process: Driver) -> int:
         """Return the overhead in MiB. Spark's own default differs between its modes, so it is always told this one."""
         if process.memory_overhead:

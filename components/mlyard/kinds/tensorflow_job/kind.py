@@ -11,3 +11,4 @@ class TensorFlowJobKind(Kind):
     component = "mlyard.kinds.tensorflow_job.component:TensorFlowJob"
     objects = staticmethod(render.Cluster.objects)
     pod_templates = staticmethod(render.Cluster.pod_templates)
+    variables = staticmethod(render.variable_names)

@@ -5,11 +5,21 @@ from typing import ClassVar, Literal
 from mlyard.api import Object, resources
 from mlyard.kinds.tensorflow_job.spec import TensorFlowJob
 from mlyard.model import Role, values
-from mlyard.pods import job_sets, tasks
+from mlyard.pods import job_sets, tasks, variables
 from mlyard.pods.groups import TaskGroup
 from mlyard.pods.metadata import compact
+from mlyard.resolved import ResolvedSpec
 
 _Role = Role[TensorFlowJob]
+
+
+def variable_names(resolved: ResolvedSpec[TensorFlowJob], role: Role) -> set[str]:
+    names = variables.of_a_task(resolved.spec, role) | {"TF_CONFIG"}
+    if resolved.spec.evaluator:
+        names.add("MLYARD_DONE_FILE")
+    if resolved.spec.parameter_servers:
+        names.add("GRPC_FAIL_FAST")
+    return names
 
 
 class Cluster(TaskGroup[TensorFlowJob]):

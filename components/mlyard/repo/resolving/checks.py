@@ -9,6 +9,7 @@ from mlyard.model import Run
 from mlyard.pods import exposure
 from mlyard.problems import Problem
 from mlyard.repo.reading.stack_files import StackFile
+from mlyard.repo.resolving import contradictions
 from mlyard.resolved import ResolvedStack
 
 
@@ -17,6 +18,7 @@ def check(stack: ResolvedStack, scope: Scope) -> Iterator[Problem]:
         yield from kind.check(stack, scope)
     yield from _objects_have_their_own_names(stack)
     yield from _runs_have_a_lasting_folder(stack)
+    yield from contradictions.check(stack)
     if scope is not Scope.FILES:
         yield from _host_paths_are_allowed(stack)
 

@@ -4,6 +4,9 @@ from mlyard.api import Object, resources
 from mlyard.pods.metadata import Owner, fingerprint, protection, secret_versions
 from mlyard.resolved import Stack
 
+# The quota only has to exist, so it is more than all the agents of the largest cluster.
+_MOST_CRITICAL_PODS = "100k"
+
 
 def objects(stack: Stack) -> list[Object]:
     settings = stack.settings
@@ -14,6 +17,8 @@ def objects(stack: Stack) -> list[Object]:
         # Device plugins mount the kubelet's folder, which only this Pod Security level allows.
         level = {"pod-security.kubernetes.io/enforce": "privileged"}
         made.append(owner.make("v1", "Namespace", resources.SYSTEM_NAMESPACE, labels=level, cluster_wide=True))
+    if settings.cluster.platform and settings.cluster.gpus == "nvidia":
+        made.append(_quota_for_critical_pods(stack))
     for name, secret in settings.secrets.items():
         if secret.secure:
             made.append(owner.make("v1", "Secret", name, annotations=secret_versions(stack, [name]), type="Opaque"))
@@ -25,3 +30,12 @@ def objects(stack: Stack) -> list[Object]:
         if not account.existing:
             made.append(owner.make("v1", "ServiceAccount", name, annotations=account.annotations))
     return made
+
+
+def _quota_for_critical_pods(stack: Stack) -> Object:
+    """Let device plugins and the GPU Operator start on GKE, which admits these classes only under a quota."""
+    classes = ["system-node-critical", "system-cluster-critical"]
+    scope = {"matchExpressions": [{"scopeName": "PriorityClass", "operator": "In", "values": classes}]}
+    body = {"hard": {"pods": _MOST_CRITICAL_PODS}, "scopeSelector": scope}
+    owner = Owner(stack, "mlyard-stack", resources.SYSTEM_NAMESPACE)
+    return owner.make("v1", "ResourceQuota", "mlyard-critical-pods", spec=body)

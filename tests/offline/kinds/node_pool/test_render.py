@@ -138,3 +138,17 @@ def test_only_the_plugin_of_a_sliced_pool_is_privileged(repo):
     whole, sliced = (pod(repo, name=f"mlyard-pool-{name}")["containers"][0] for name in ("t4", "sliced"))
     assert sliced["securityContext"] == {"privileged": True, "runAsUser": 0}
     assert "privileged" not in whole["securityContext"]
+
+
+def test_a_quota_admits_the_plugins_priority_class_in_its_namespace_as_gke_demands(repo):
+    repo.put(pool())
+    quota = repo.rendered("ResourceQuota", "mlyard-critical-pods", "real")
+    [scope] = quota["spec"]["scopeSelector"]["matchExpressions"]
+    assert (
+        quota["metadata"]["namespace"] == repo.rendered("DaemonSet", "mlyard-pool-t4", "real")["metadata"]["namespace"]
+    )
+    assert (scope["scopeName"], scope["operator"]) == ("PriorityClass", "In")
+    assert scope["values"] == [pod(repo)["priorityClassName"], "system-cluster-critical"]
+    repo.set_stack("real", cluster={"context": "c", "platform": False})
+    for stack in ("real", "local"):
+        assert "ResourceQuota" not in {obj["kind"] for obj in render.objects(repo.resolve(stack))}

@@ -1,4 +1,4 @@
-"""Time a job's start, its restart and the queue's handover, and weigh the controller with 1,000 ended runs.
+"""Time a job's start, its restart and the queue's handover.
 
 The program ignores SIGTERM, as TensorFlow does, and notes when each of its tasks starts.
 """
@@ -82,30 +82,6 @@ def time_runs(api: Api, volumes: Path) -> None:
     report("from one job's end until all tasks of the next run", handovers)
 
 
-def weigh_controller(api: Api) -> None:
-    for number in range(1000):
-        name, run_id = f"job-{number // 10}", f"{number:010x}"
-        labels = {resources.NAME: name, resources.RUN_ID: run_id}
-        metadata = {"name": f"{name}-{run_id}", "namespace": NAMESPACE, "labels": labels}
-        spec = {"submission": name, "runId": run_id, "declared": run_id, "number": number, "cancelled": True}
-        api.create({"kind": "Run", "metadata": metadata, "spec": spec})
-    when(lambda: time.sleep(2) or all(run.get("status", {}).get("logsSaved") for run in api.list("Run", NAMESPACE)))
-    [pod] = api.list("Pod", resources.SYSTEM_NAMESPACE, {resources.NAME: "mlyard-controller"})
-    api.delete(pod)
-    time.sleep(60)
-
-    def read(file: str) -> str:
-        return mlyard("shell", "mlyard-controller", "--", "cat", f"/proc/1/{file}")
-
-    def cpu_seconds() -> float:
-        return sum(map(int, read("stat").split()[13:15])) / os.sysconf("SC_CLK_TCK")
-
-    before = cpu_seconds()
-    time.sleep(60)
-    peak = next(line.split()[1] for line in read("status").splitlines() if line.startswith("VmHWM"))
-    print(f"controller with 1,000 ended runs: {int(peak) / 1000:.0f} MB, {(cpu_seconds() - before) / 60:.1%} of a CPU")
-
-
 def mlyard(*arguments: str) -> str:
     return process.run(apps.MLYARD, *arguments, cwd=root)
 
@@ -120,6 +96,5 @@ with tempfile.TemporaryDirectory(prefix="mlyard-") as scratch:
         mlyard("up")
         cluster = Api("mlyard-sandbox", json.loads(mlyard("env", "--format=json"))["KUBECONFIG"])
         time_runs(cluster, Path(scratch, "sandbox/volumes"))
-        weigh_controller(cluster)
     finally:
         mlyard("sandbox", "delete", "--yes")

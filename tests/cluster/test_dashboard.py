@@ -57,9 +57,14 @@ def test_the_controller_serves_every_metric_that_the_docs_and_the_alerts_name(ya
     yard.put(document("Job", "brief", image="python:3.11-slim-bookworm", command=["true"]))
     yard.mlyard("up")
     yard.mlyard("wait", "brief")
-    [pod] = yard.get("pods", "-n", "mlyard-system", "-lmlyard.dev/name=mlyard-controller")
-    path = f"/api/v1/namespaces/mlyard-system/pods/{pod['metadata']['name']}:9090/proxy/metrics"
-    text = yard.kubectl("get", "--raw", path).stdout
+    replicas = yard.get("pods", "-n", "mlyard-system", "-lmlyard.dev/name=mlyard-controller")
+    paths = [f"/api/v1/namespaces/mlyard-system/pods/{pod['metadata']['name']}:9090/proxy/metrics" for pod in replicas]
+    standby, text = sorted((yard.kubectl("get", "--raw", path).stdout for path in paths), key=len)
+    assert ("mlyard_leader 0.0" in standby, "mlyard_run_phase" in standby, "mlyard_leader 1.0" in text) == (
+        True,
+        False,
+        True,
+    )
     assert 'mlyard_run_phase{name="brief",phase="Succeeded",stack="local"} 1.0' in text
     assert 'mlyard_pool_gpus{pool="t4",resource="nvidia.com/gpu",simulated="true",state="healthy"} 2.0' in text
     named = set(

@@ -1,7 +1,7 @@
 import json
 import re
 
-from support.files import job, pool
+from support.files import document, job, pool
 from support.programs import run_folder, starts, waiting_job
 from support.yard import eventually
 
@@ -95,3 +95,19 @@ def test_a_failing_job_does_not_fail_up_but_uses_its_retries_and_says_why(yard):
     assert "exits with code 1" in said
     assert "no such data set" in said
     assert (yard.status("broken")["state"], len(starts(run_folder(yard, "broken")))) == ("Failed", 2)
+
+
+def test_a_protected_run_outlasts_an_edit_by_hand_which_can_then_be_undone(yard):
+    yard.put(document("Job", "kept", image="python:3.11-slim-bookworm", command=["sleep", "600"], protect=True))
+    yard.mlyard("up")
+    run = f"run/kept-{yard.resolve().specs['kept'].run_id}"
+    yard.kubectl("wait", run, "--for=condition=Running", "--timeout=120s")
+    yard.kubectl("patch", "submission", "kept", "--type=merge", '--patch={"spec": {"runId": "0123456789"}}')
+    yard.kubectl("wait", "submission/kept", "--for=condition=Ready=False", "--timeout=60s")
+    assert "run 0123456789 waits for it to end" in yard.status("kept")["detail"]
+    yard.mlyard("up")
+    yard.mlyard("drift", "--repair", code=None)
+    yard.kubectl("wait", "submission/kept", "--for=condition=Ready", "--timeout=60s")
+    assert [status["phase"] for status in yard.runs("kept").values()] == ["Running"]
+    yard.mlyard("cancel", "kept", "--yes")
+    assert re.search(r"Normal +Started.*\n +Normal +Cancelled", yard.kubectl("describe", run).stdout)

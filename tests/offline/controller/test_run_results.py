@@ -169,7 +169,8 @@ def deploy(repo, cluster, *specs):
         if obj["kind"] == "Submission":
             cluster.put(obj)
         elif obj["kind"] in ("PersistentVolumeClaim", "ConfigMap"):
-            cluster.api.create(obj | {"status": {"phase": "Bound"}}, exist_ok=True)
+            bound = {"status": {"phase": "Bound"}} if obj["kind"] != "ConfigMap" else {}
+            cluster.api.create(obj | bound, exist_ok=True)
     cluster.settle()
     return stack
 

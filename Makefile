@@ -19,12 +19,14 @@ check: .venv/.installed  ## Lint, types and layers
 	$(BIN)/lint-imports --no-cache
 
 test-api: .venv/.installed  ## The controller on a real etcd and API server, with no kubelet; needs no root
-	$(BIN)/pytest tests/offline/controller --real-api -m "not long" --durations=5
+	$(BIN)/pytest tests/offline/controller tests/api --real-api -m "not long" --durations=5
 
 test-cluster: .venv/.installed  ## The real engine on a sandbox of the tests' own; needs root
 	$(BIN)/pytest tests/cluster -m "not long" --verbose --durations=10
 
 acceptance: .venv/.installed  ## The long tests
+	$(BIN)/pytest tests/api -m long --verbose --capture=no
+	$(BIN)/python tests/mutate.py
 	$(BIN)/pytest tests/cluster -m long --verbose --durations=10
 	$(BIN)/pytest tests/acceptance --verbose --durations=10
 
@@ -32,6 +34,7 @@ benchmark: .venv/.installed  ## The figures in docs/benchmarks.md
 	$(BIN)/python benchmarks/offline.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/runs.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/controller.py
 	$(BIN)/python benchmarks/large_project.py
 	$(BIN)/python benchmarks/pages.py
 	$(BIN)/python benchmarks/load.py

@@ -168,15 +168,13 @@ def accepted(yard):
     """Return a check of objects against the API server, with some real CRDs installed for the test."""
     installed = []
 
-    def check(definitions, objects):
+    def check(definitions, objects, how=("apply", "--server-side")):
         installed.extend(f"--filename={file}" for file in definitions)
         yard.kubectl("apply", "--server-side", *installed)
         # `kubectl wait` fails at once on a definition that has no conditions yet.
         eventually(lambda: yard.kubectl("wait", "--for=condition=Established", *installed, code=None).returncode == 0)
         items = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
-        done = yard.kubectl(
-            "apply", "--namespace=", "--server-side", "--dry-run=server", "--validate=strict", "-f-", stdin=items
-        )
+        done = yard.kubectl(*how, "--namespace=", "--dry-run=server", "--validate=strict", "-f-", stdin=items)
         assert len(done.stdout.splitlines()) == len(objects) > 1
 
     yield check
@@ -213,4 +211,10 @@ def test_the_gpu_operators_real_chart_takes_our_values(yard, accepted, tmp_path)
     assert (policy["driver"]["version"], policy["driver"]["upgradePolicy"]["autoUpgrade"]) == ("580.65.06", False)
     assert (policy["dcgmExporter"]["enabled"], policy["daemonsets"]["tolerations"][-1]["key"]) == (True, "sku")
     configs = [made["ConfigMap", policy[part]["config"]["name"]] for part in ("devicePlugin", "migManager")]
-    accepted([chart / "crds/nvidia.com_clusterpolicies.yaml"], [made["ClusterPolicy", "cluster-policy"], *configs])
+    assert policy["mig"] is None
+    # Helm creates objects, and the API server then drops a null that it would refuse to apply.
+    accepted(
+        [chart / "crds/nvidia.com_clusterpolicies.yaml"],
+        [made["ClusterPolicy", "cluster-policy"], *configs],
+        ["create"],
+    )

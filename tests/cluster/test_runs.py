@@ -97,6 +97,15 @@ def test_a_failing_job_does_not_fail_up_but_uses_its_retries_and_says_why(yard):
     assert (yard.status("broken")["state"], len(starts(run_folder(yard, "broken")))) == ("Failed", 2)
 
 
+def test_a_job_whose_kind_is_changed_stays_deployed(yard):
+    yard.write("apps/shifts/train.py", "print('trained')")
+    for kind in ("Job", "TensorFlowJob"):
+        yard.put(job("shifts", kind=kind))
+        yard.mlyard("up")
+    yard.mlyard("wait", "shifts")
+    assert (yard.status("shifts")["kind"], yard.preview()) == ("TensorFlowJob", {})
+
+
 def test_a_protected_run_outlasts_an_edit_by_hand_which_can_then_be_undone(yard):
     yard.put(document("Job", "kept", image="python:3.11-slim-bookworm", command=["sleep", "600"], protect=True))
     yard.mlyard("up")

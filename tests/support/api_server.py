@@ -1,8 +1,10 @@
 """A real etcd and API server on loopback, with no kubelet, and the programs that a test wants beside them."""
 
 import contextlib
+import itertools
 import json
 import os
+import random
 import re
 import secrets
 import socket
@@ -38,11 +40,15 @@ _MADE_BY_TESTS = (
         "Lease",
     ),
 )
+# Below the range from which the kernel gives ports to clients, one of which could take a port between probe and use.
+_PORTS = itertools.count(random.randrange(15000, 30000))
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    for port in _PORTS:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise AssertionError("no port is free")
 
 
 class ApiServer:
@@ -145,11 +151,13 @@ class ApiServer:
         self._define(objects + [yaml.safe_load(file.read_text()) for file in self._jobset.glob("chart/crds/*.yaml")])
 
     def install_kueue(self):
-        """Apply Kueue's definitions. Its webhooks are left out: mlyard's Workloads need no conversion or defaults."""
+        """Apply Kueue's definitions in their stored version alone, so that no request needs its webhooks."""
         objects = []
         for file in self._kueue.glob("chart/templates/crd/*.yaml"):
             obj = yaml.load(re.sub(r"(?s)\{\{.*?\}\}", "", file.read_text()), yaml.CSafeLoader)
-            obj["spec"].pop("conversion", None)
+            obj["spec"]["versions"] = [each for each in obj["spec"]["versions"] if each["storage"]]
+            if "conversion" in obj["spec"]:
+                obj["spec"]["conversion"]["webhook"]["clientConfig"]["service"] |= {"name": "none", "namespace": "none"}
             objects.append(obj | {"metadata": {"name": obj["metadata"]["name"]}})
         self._define(objects)
 
@@ -169,6 +177,9 @@ class ApiServer:
             "integrations": {"frameworks": ["batch/job", "jobset.x-k8s.io/jobset"]},
             "featureGates": {"VisibilityOnDemand": False},
         }
+        # Without certificates of its own making, Kueue looks for some under /etc.
+        secret = {"name": "kueue-webhook-server-cert", "namespace": resources.SYSTEM_NAMESPACE}
+        self.api().create({"kind": "Secret", "metadata": secret})
         self._start_manager("kueue", self._kueue, config | more)
 
     def _start_manager(self, name, tool, config):
@@ -181,7 +192,7 @@ class ApiServer:
             "metrics": {"bindAddress": "0"},
             "webhook": {"host": "127.0.0.1", "port": free_port(), "certDir": str(certificates)},
             "leaderElection": {"leaderElect": False},
-            "internalCertManagement": {"enable": False},
+            "internalCertManagement": {"enable": name == "kueue"},
             "clientConnection": {"qps": 500, "burst": 500},
         }
         (file := self.folder / f"{name}.yaml").write_text(json.dumps(config))

@@ -30,6 +30,10 @@ class SpecComponent(Component, Generic[S]):
         resolved = stack.specs.get(name)
         if resolved is None or not isinstance(resolved.spec, self.MODEL):
             raise pulumi.RunError(f"Stack {stack.name} has no {self.MODEL.__name__} named {name!r}.")
+        if (former := site.change.deployed_kinds.get(name, resolved.spec.kind)) != resolved.spec.kind:
+            # Otherwise Pulumi would adopt its objects for the new kind, and then delete them for the old.
+            renamed = pulumi.ResourceOptions(aliases=[pulumi.Alias(type_=f"mlyard:index:{former}")])
+            opts = pulumi.ResourceOptions.merge(opts, renamed)
         super().__init__(resolved.spec.kind, name, opts)
         self.spec, self._site = resolved.spec, site  # type: ignore[assignment]
         site.components[name] = self

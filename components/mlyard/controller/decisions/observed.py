@@ -59,17 +59,17 @@ class Job:
     @functools.cached_property
     def held(self) -> Run | None:
         """The protected run that goes on although its Submission was edited or deleted."""
-        for run in self.runs:
-            submission = self.declares(run)
-            if not (submission.is_protected if submission else run.status.protected):
-                continue
-            if self.wanted and not submission and run.is_going:
-                return run
-            # One that still waits is given up, since it could never start and the deletion would never end.
-            has_begun = run.phase is Phase.RUNNING or (run.is_going and run.name in self.job_sets)
-            if not self.wanted and has_begun:
-                return run
-        return None
+        return next(filter(self._is_held, self.runs), None)
+
+    def _is_held(self, run: Run) -> bool:
+        submission = self.declares(run)
+        is_protected = submission.is_protected if submission else run.status.protected
+        if not (is_protected and run.is_going):
+            return False
+        if self.wanted:
+            return submission is None
+        # One that still waits is given up, since it could never start and the deletion would never end.
+        return run.phase is Phase.RUNNING or run.name in self.job_sets
 
     @functools.cached_property
     def current(self) -> Run | None:

@@ -64,6 +64,12 @@ class Change:
         recorded = {key: applied(each.seen) for key, each in self.state.objects.items()}
         return [key for key, obj in self.wanted.items() if recorded.get(key) != fingerprint(obj)]
 
+    @functools.cached_property
+    def deployed_kinds(self) -> dict[str, str]:
+        """The kind under which Pulumi has recorded each spec."""
+        labels = (resources.labels_of(each.declared) for each in self.state.objects.values())
+        return {each[resources.NAME]: each[resources.KIND] for each in labels if resources.KIND in each}
+
     @property
     def size(self) -> int:
         return len(self.edited) + len(self.state.objects.keys() - self.wanted.keys())

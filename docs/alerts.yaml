@@ -3,7 +3,7 @@ groups:
   - name: mlyard
     rules:
       - alert: MlyardControllerDown
-        expr: absent(mlyard_pass_failures_total)
+        expr: absent(mlyard_leader == 1)
         for: 5m
         annotations: {summary: "No run can start, stop or be recorded"}
       - alert: MlyardControllerFailing

@@ -48,7 +48,7 @@ def node(name, gpus=0, cpu=8, healthy=None, taints=(), ready="True", **labels):
 
 def pool(names, per_node, name="t4", **fields):
     spec = {"names": list(names), "nodes": len(names), "labels": {resources.POOL: name}, "offers": {GPU: per_node}}
-    spec["taints"] = [resources.GPU_TAINT]
+    spec |= {"taints": [resources.GPU_TAINT], "elastic": False, "preemption": False, "simulated": False}
     return {"kind": "Pool", "metadata": {"name": name, "namespace": resources.SYSTEM_NAMESPACE}, "spec": spec | fields}
 
 

@@ -18,7 +18,8 @@ def test_an_edit_waits_until_the_protected_run_has_ended(cluster, protect):
     cluster.submit(A, protect=True, deadline=100)
     cluster.submit(B, protect=protect, deadline=1)
     cluster.wait(50)
-    assert (cluster.phases, readiness(cluster)) == ({A: "Running"}, ("False", "Protected"))
+    assert cluster.phases == {A: "Running"}
+    assert readiness(cluster) == ("False", "Protected")
     assert runs.current(cluster.runs(), B).spec.run_id == A
     cluster.end()
     assert (cluster.phases, readiness(cluster)) == ({A: "Succeeded", B: "Running"}, ("True", "Reconciled"))
@@ -35,7 +36,8 @@ def test_a_deletion_waits_until_the_protected_run_is_cancelled(cluster, submitte
     cluster.submit(A, protect=True, submitted=submitted)
     cluster.drop("Submission")
     cluster.settle()
-    assert (cluster.phases, readiness(cluster)) == ({A: "Running"}, ("False", "Protected"))
+    assert cluster.phases == {A: "Running"}
+    assert readiness(cluster) == ("False", "Protected")
     cluster.ask(cancelled=True)
     assert cluster.list("Submission") == cluster.list("JobSet") == []
 

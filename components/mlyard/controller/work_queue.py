@@ -19,6 +19,8 @@ K = TypeVar("K", bound=Hashable)
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30
 # A change may be what mends a failing object, so it cuts a long pause down to this.
 _PAUSE_AFTER_A_CHANGE = 2
+# A pass's own writes ask for the next pass. By then, the watches should have delivered all of them.
+_SECONDS_FOR_ECHOES = 0.1
 # A timer stands still while its machine sleeps, and the clock does not.
 _LONGEST_TIMER = 600
 
@@ -100,6 +102,6 @@ class WorkQueue(Generic[K]):
             else:
                 self._not_before.pop(key, None)
             if self._running.pop(key):
-                self._schedule(key, now + gap)
+                self._schedule(key, now + max(gap, _SECONDS_FOR_ECHOES))
             elif wait < math.inf:
                 self._schedule(key, now + min(max(wait, gap), _LONGEST_TIMER))

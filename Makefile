@@ -2,6 +2,7 @@
 BIN := .venv/bin
 UV := $(shell command -v uv || echo .uv/bin/uv)
 FUZZ_SECONDS ?= 180
+CONTROLLER := components/mlyard/controller
 PYTHON ?= >=3.11.4
 
 .PHONY: up test check test-api test-cluster acceptance benchmark fuzz docs lock
@@ -48,9 +49,11 @@ docs: .venv/.installed  ## What is generated from the models and the commands
 	$(BIN)/mlyard schema --write
 	$(BIN)/python docs/reference.py
 
-lock: | $(UV)  ## Update requirements.lock after editing pyproject.toml
+lock: | $(UV)  ## Update the locks after editing pyproject.toml or the controller's requirements.in
 	$(UV) pip compile --quiet --universal --python-version 3.11.4 --no-header --no-annotate \
 		--extra dev pyproject.toml --output-file requirements.lock
+	$(UV) pip compile --quiet --python-version 3.11 --python-platform linux --no-header --no-annotate \
+		--constraints requirements.lock $(CONTROLLER)/requirements.in --output-file $(CONTROLLER)/requirements.txt
 
 # Bytecode is compiled here because a machine may forbid writing it later, and every command would then start slowly.
 .venv/.installed: pyproject.toml requirements.lock | $(UV)

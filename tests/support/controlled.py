@@ -94,6 +94,8 @@ class Process:
     def __init__(self, link, clock, writes):
         self._link, self._clock, self._due, self.timers = link, clock, {}, {}
         self._writes, self._loaded_at = writes, {}
+        self.expected = ()
+        """Errors that would be bugs in any other test."""
         self.cache = Cache(cache.WATCHED | cache.WATCHED_FOR_POOLS)
         self.loops = Loops(link, self.cache, self, lambda: True, clock)
         Triggers(self.cache, self.loops.admissions, self)
@@ -124,7 +126,7 @@ class Process:
             try:
                 outcome = getattr(self.loops, loop)(*key)
                 seconds = 0 if outcome.failed else outcome.look_again
-            except MlyardError:
+            except (MlyardError, *self.expected):
                 seconds = 0
             self.timers.pop((loop, *key), None)
             if seconds < math.inf:

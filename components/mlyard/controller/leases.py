@@ -29,6 +29,8 @@ class Lease:
         self._api, self._identity, self._clock = api, identity, clock
         self._lease: Object | None = None
         self._held_until = 0.0
+        self.terms = 0
+        """How often this replica has begun to lead. Between two terms, however short the gap, it missed changes."""
         self._seen_at = 0.0
         """When the Lease last changed, by this replica's clock. The holder's clock may be wrong."""
 
@@ -38,9 +40,9 @@ class Lease:
     def keep(self, stopping: threading.Event, on_gain: Callable[[], None]) -> None:
         """Take the Lease when it is free and renew it, until `stopping` is set. Then hand it over."""
         while not stopping.is_set():
-            was_held = self.is_held()
+            terms = self.terms
             wait = self.step()
-            if self.is_held() and not was_held:
+            if self.terms != terms:
                 logger.info("leading", extra={"identity": self._identity})
                 on_gain()
             stopping.wait(wait)
@@ -58,6 +60,8 @@ class Lease:
             # The write may have landed all the same, so the next one starts from what is stored.
             self._reread()
             return 1
+        if not self.is_held():
+            self.terms += 1
         self._held_until = began + _ACT_SECONDS
         return _RENEW_SECONDS
 

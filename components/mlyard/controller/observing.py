@@ -108,7 +108,7 @@ class Observer:
     def cluster(
         self, now: Time, requests: Sequence[Request], granted: Mapping[Name, Placement], *, live: bool
     ) -> ObservedCluster:
-        instances = [pod for pod in self._cache.list("Pod") if resources.INSTANCE in resources.labels_of(pod)]
+        instances = [pod for pod in self._cache.list("Pod") if _is_an_instance(pod)]
         gated = {scheduling_gates.app_of(pod) for pod in instances if pods.is_gated(pod)}
         services = [each for each in self._cache.list("Service") if resources.GANG in resources.annotations_of(each)]
         # JobSets are read before pods. A pod that is placed between the two then counts once, and not never.
@@ -183,6 +183,10 @@ class Observer:
                 return self._has_autoscaler
             self._ask_again_at = time.monotonic() + _SECONDS_TO_TRUST_AUTOSCALER
         return self._has_autoscaler
+
+
+def _is_an_instance(pod: Object) -> bool:
+    return resources.labels_of(pod).get(resources.INSTANCE, "").isdecimal()
 
 
 def _by_name(objects: list[Object]) -> dict[str, Object]:

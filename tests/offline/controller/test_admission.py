@@ -400,3 +400,15 @@ def test_kueue_is_not_let_to_preempt_where_that_would_free_no_node(cluster):
     start(cluster, "small", 2, 1, priority=5)
     assert [cluster.list("Workload", name)[0]["spec"]["active"] for name in ("large", "small")] == [False, True]
     assert len(running(cluster)) == 4
+
+
+def test_a_malformed_job_or_annotation_holds_back_nobody_else(cluster):
+    cluster.process.expected = (ValueError,)
+    cluster.add_pool(2)
+    cluster.submit(B, "typo", roles=workers(2, cpu="lots"))
+    marks = {"labels": {resources.NAME: "x", resources.GANG: "true"}, "annotations": {resources.GANG: '[{"role": 1}]'}}
+    service = {"name": "x", "namespace": NAMESPACE, **marks}
+    cluster.put({"kind": "Service", "metadata": service, "spec": {"clusterIP": "None"}})
+    cluster.submit(A, roles=workers(1, 1))
+    assert cluster.starts == [A]
+    assert "lots" in resources.condition(cluster.list("Submission", "typo")[0], "Stalled")["message"]

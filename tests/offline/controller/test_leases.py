@@ -47,12 +47,23 @@ def test_a_leader_outlasts_one_failed_renewal_but_not_an_outage(cluster, replica
     cluster.refuse(lambda *_: True)
     cluster.seconds += 3
     cluster.seconds += first.step()
-    assert first.is_held()
+    assert (first.is_held(), first.terms) == (True, 1)
     cluster.seconds += 4
     assert not first.is_held()
     cluster.link.before = lambda *_: None
     first.step()
-    assert first.is_held()
+    assert (first.is_held(), first.terms) == (True, 2)
+
+
+def test_a_renewal_that_lands_too_late_begins_a_new_term(cluster, replicas):
+    def slowly(*_):
+        cluster.seconds += 2
+
+    first, _ = replicas
+    cluster.seconds += 7
+    cluster.link.before = slowly
+    first.step()
+    assert (first.is_held(), first.terms) == (True, 2)
 
 
 def test_a_pass_writes_nothing_once_the_lease_has_run_out(cluster):

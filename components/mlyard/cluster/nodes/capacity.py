@@ -130,6 +130,13 @@ class Capacity:
         return self._eligible[key]
 
 
+def check(pod_spec: Object) -> None:
+    """Raise if the parts that decide where a pod fits are malformed. No API server has checked a template's."""
+    requests.requests_of(pod_spec)
+    _admits({"metadata": {}, "spec": {}}, pod_spec)
+    _size(pod_spec)
+
+
 def _largest_first(role: GangRole) -> tuple[int, int]:
     needs = requests.requests_of(role.spec)
     return -sum(requests.only_gpus(needs).values()), -needs.get("memory", 0)

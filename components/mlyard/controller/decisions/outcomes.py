@@ -41,7 +41,7 @@ def follow(job: Job, run: Run, launch: Launch | None) -> Followed:
         run = run.moved(Phase.CANCELLED, Reason.JOB_SET_DELETED, "its JobSet was deleted", job.now)
     elif not job.is_current(run):
         message = "a newer run took its place, or its spec was removed"
-        run = run.moved(Phase.SUPERSEDED, Reason.SUPERSEDED, message, job.now)
+        run = run.moved(Phase.SUPERSEDED, Reason.SUPERSEDED, message, job.now).with_status(not_before=None)
     elif launch and run.phase is Phase.RUNNING:
         return _going_on(job, run, launch.job_set)
     return run, math.inf

@@ -3,11 +3,11 @@
 import copy
 import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from mlyard.api import Object, resources
 from mlyard.api.queues import Ask, GangRole
-from mlyard.cluster.nodes import requests
+from mlyard.cluster.nodes import capacity, requests
 from mlyard.cluster.workloads import pods
 
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
@@ -63,7 +63,19 @@ def plan_of(holder: Object) -> tuple[GangRole, ...]:
 
 @functools.lru_cache(maxsize=4096)
 def _parse_plan(text: str) -> tuple[GangRole, ...]:
-    return tuple(GangRole.model_validate(each) for each in json.loads(text))
+    try:
+        return checked(GangRole.model_validate(each) for each in json.loads(text))
+    except (ValueError, TypeError, LookupError, AttributeError):
+        # Anyone may write an annotation, and one loop admits everyone's work.
+        return ()
+
+
+def checked(roles: Iterable[GangRole]) -> tuple[GangRole, ...]:
+    """Raise here, for one job, whatever the admission loop would raise for all."""
+    listed = tuple(roles)
+    for role in listed:
+        capacity.check(role.spec)
+    return listed
 
 
 def is_over(its_job_set: Object) -> bool:

@@ -3,7 +3,7 @@
 from mlyard.api import Phase, resources
 from mlyard.api.base import Reason
 from mlyard.api.runs import Run
-from mlyard.controller.decisions import launching, lost_pods, order, workloads
+from mlyard.controller.decisions import launching, lost_pods, order, placing, workloads
 from mlyard.controller.decisions.actions import Step
 from mlyard.controller.decisions.observed import Job
 from mlyard.controller.decisions.requests import Request
@@ -33,7 +33,7 @@ def decide(job: Job, run: Run) -> tuple[Run, Step]:
         return run, Step(run)
 
     wanted, request = submission.spec, None
-    if roles := launching.roles_to_place(wanted):
+    if roles := placing.checked(launching.roles_to_place(wanted)):
         request = Request(run.metadata.namespace, run.name, roles, wanted.queue, run.metadata.creation_timestamp)
     turn = workloads.wait_for_turn(job, run, request, wanted.gang)
     if turn.placement is not None:

@@ -37,7 +37,7 @@ def decide(job: Job, experiment: Experiment, stored: Trial, *, is_active: bool) 
 
 def _start(job: Job, plan: ExperimentPlan, stored: Trial, trial: Trial) -> Step:
     server, request, own = trial_pods.server_for(plan, trial.spec.parameters), None, trial.metadata
-    if roles := trial_pods.roles_to_place(server):
+    if roles := placing.checked(trial_pods.roles_to_place(server)):
         # Two servers on one node would disturb each other's measurements.
         request = Request(own.namespace, own.name, roles, server.queue, own.creation_timestamp, spread=True)
     turn = workloads.wait_for_turn(job, trial, request)

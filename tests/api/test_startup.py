@@ -13,8 +13,8 @@ def test_without_kueue_it_is_not_ready_says_so_on_the_run_and_picks_kueue_up_whe
         live.submit("gpu", 1, 1)
         live.api.create({"kind": "Node", "metadata": {"name": "plain"}, "status": live.api.get("Node", "a")["status"]})
         assert live.start("cpu") == ["plain"]
-        eventually(lambda: "does not accept its LocalQueue" in (live.runs("gpu")[0].status.problem or ""))
         assert fetched(health) is None
+        eventually(lambda: "does not accept its LocalQueue" in (live.runs("gpu")[0].status.problem or ""))
         server.install_kueue()
         server.start_kueue()
         eventually(lambda: live.nodes_of("gpu") and fetched(health) is not None)

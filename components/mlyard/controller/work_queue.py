@@ -21,6 +21,8 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30
 _PAUSE_AFTER_A_CHANGE = 2
 # A pass's own writes ask for the next pass. By then, the watches should have delivered all of them.
 _SECONDS_FOR_ECHOES = 0.1
+# On a large and busy cluster, passes over all nodes would otherwise follow each other without end.
+_SHARE_OF_A_CPU, _LONGEST_GAP = 0.03, 1.5
 # A timer stands still while its machine sleeps, and the clock does not.
 _LONGEST_TIMER = 600
 
@@ -29,7 +31,7 @@ logger = logging.getLogger(__name__)
 
 class WorkQueue(Generic[K]):
     def __init__(self, name: str, make_pass: Callable[[K], Outcome], *, gap: float = 0) -> None:
-        """`gap` is the least time between two passes for one key, in which changes pile up."""
+        """`gap` is the least time between two passes for one key, in which changes pile up. It grows with their cost."""
         self._name, self._make_pass, self._gap = name, make_pass, gap
         self._changed = threading.Condition()
         self._heap: list[tuple[float, int, K]] = []
@@ -60,7 +62,9 @@ class WorkQueue(Generic[K]):
     def _work(self) -> None:
         while True:
             key = self._next()
-            self._finish(key, self._try(key))
+            began = time.thread_time()
+            outcome = self._try(key)
+            self._finish(key, outcome, time.thread_time() - began)
 
     def _next(self) -> K:
         with self._changed:
@@ -88,9 +92,11 @@ class WorkQueue(Generic[K]):
             logger.warning("a pass failed", extra=facts, exc_info=not isinstance(error, MlyardError))
             return Outcome(failed=True)
 
-    def _finish(self, key: K, outcome: Outcome) -> None:
+    def _finish(self, key: K, outcome: Outcome, cpu_seconds: float) -> None:
         with self._changed:
             now, wait, gap = time.monotonic(), outcome.look_again, self._gap
+            if gap:
+                gap = min(max(gap, cpu_seconds / _SHARE_OF_A_CPU), _LONGEST_GAP)
             if outcome.failed:
                 metrics.FAILURES.labels(self._name).inc()
                 pause = self._pauses[key] = min(self._pauses.get(key, _FIRST_PAUSE / 2) * 2, _LONGEST_PAUSE)

@@ -47,6 +47,7 @@ class Placement(NamedTuple):
     resource: str | None
     """What a pod asks for to get its GPUs, such as `nvidia.com/gpu`."""
     is_time_sliced: bool
+    is_mig: bool = False
 
 
 class Pool(Spec):

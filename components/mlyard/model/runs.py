@@ -106,7 +106,7 @@ class Work(Spec):
 
     NOT_IN_RUN_ID: ClassVar[set[str]] = {
         *("version", "description", "team", "cuda", "files"),
-        *("priority", "protect", "retries", "deadline", "schedule", "tensorboard"),
+        *("priority", "protect", "retries", "deadline", "schedule", "tensorboard", "check_gpus"),
     }
 
     name: Annotated[str, values.name_of_at_most(LONGEST_NAME), values.NOT_RESERVED]
@@ -169,6 +169,8 @@ class Run(Container, Repeatable):
     """The mounted volume that holds `MLYARD_RUN_DIR`. Defaults to the writable one whose path sorts first."""
     tensorboard: bool = False
     """Serve the image's TensorBoard on the folders of all its runs, for `mlyard open`."""
+    check_gpus: bool = added_field(True)
+    """Fail a task at its start if TensorFlow or PyTorch does not see the real GPUs that it holds."""
 
     @pydantic.field_validator("files")
     @classmethod

@@ -4,7 +4,7 @@ from typing import ClassVar, Generic, Literal, TypeVar
 
 from mlyard.api import Object, resources
 from mlyard.model import Group, Role
-from mlyard.pods import code, images, job_sets, tasks, templates
+from mlyard.pods import code, gpu_check, images, job_sets, tasks, templates
 from mlyard.pods.metadata import compact
 from mlyard.resolved import ResolvedSpec, ResolvedStack
 
@@ -32,6 +32,8 @@ class TaskGroup(Generic[G]):
         self.stack, self.resolved, self.job = stack, resolved, resolved.spec
         self.size = sum(each.replicas for each in self.job.tasks.values())
         runtime = ["launch.py"] if any(map(self.is_launched, self.job.roles)) else []
+        if any(map(self._gpu_check, self.job.roles)):
+            runtime.append(gpu_check.FILE)
         self.shipped = job_sets.Shipped.of(resolved, *runtime)
 
     @classmethod
@@ -93,11 +95,14 @@ class TaskGroup(Generic[G]):
         if self.job.home and self.is_launched(role):
             # It lies outside the run's folder, which some programs expect to find empty.
             variables[resources.OWNER_FILE] = f"{self.job.home}/runs/.owners/{self.resolved.run_name}-{task_type}"
-        return variables
+        return variables | self._gpu_check(role)
 
     def derived_variables(self, role: Role[G]) -> dict[str, str]:
         """Return the variables in which Kubernetes is to fill in `$(MLYARD_INDEX)` or the tasks' addresses."""
         return {}
+
+    def _gpu_check(self, role: Role[G]) -> dict[str, str]:
+        return gpu_check.variables(self.stack, role) if self.is_launched(role) else {}
 
     def _entry(self, role: Role[G]) -> str:
         program = role.container.program or ""

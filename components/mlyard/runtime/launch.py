@@ -18,6 +18,7 @@ from typing import Callable, TypeVar
 T = TypeVar("T")
 
 MEETING_PORT = 2223
+DRIVER_FOLDER = "/usr/local/nvidia/lib64"
 _REPORT_EVERY_SECONDS = 30
 _CHECK_OWNER_SECONDS = 0.5
 _TAKE_OVER_SECONDS = 2
@@ -109,7 +110,24 @@ def run_and_say_so(command: list[str], done: Path) -> int:
     return code if code >= 0 else 128 - code
 
 
+def find_the_driver() -> None:
+    """Put the driver on the library path. GKE only mounts it, and a variable of the pod would hide the image's own."""
+    folders = [each for each in os.environ.get("LD_LIBRARY_PATH", "").split(":") if each]
+    if DRIVER_FOLDER not in folders and Path(DRIVER_FOLDER).is_dir():
+        os.environ["LD_LIBRARY_PATH"] = ":".join([*folders, DRIVER_FOLDER])
+        # The loader reads the variable only when a process starts, and a TensorFlow server runs in this one.
+        os.execv(sys.executable, [sys.executable, __file__, *sys.argv[1:]])
+
+
+def check_gpus() -> None:
+    # Only a pod that is to be checked has this file.
+    gpus = importlib.import_module("mlyard_gpus")
+    if fault := gpus.fault(gpus.imports_of_command(sys.argv[1:])):
+        sys.exit(f"mlyard: {fault}")
+
+
 def main() -> None:
+    find_the_driver()
     role, index = os.environ["MLYARD_ROLE"], int(os.environ["MLYARD_INDEX"])
     (folder := Path(os.environ["MLYARD_RUN_DIR"])).mkdir(parents=True, exist_ok=True)
     # The next run may be of an image with another user.
@@ -124,6 +142,8 @@ def main() -> None:
     done = Path(os.environ["MLYARD_DONE_FILE"]) if "MLYARD_DONE_FILE" in os.environ else None
     if done and done.exists() and role != "evaluator":
         return
+    if "MLYARD_CHECK_GPUS" in os.environ:
+        check_gpus()
     cluster = json.loads(os.environ["MLYARD_CLUSTER"])
     hosts = {name: [address.rpartition(":")[0] for address in cluster[name]] for name in sorted(cluster)}
     everyone = [host for group in hosts.values() for host in group]

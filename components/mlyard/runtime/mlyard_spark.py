@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 import traceback
+from pathlib import Path
 from typing import Any, Callable, Iterator, TypeVar
 
 T = TypeVar("T")
@@ -25,13 +26,25 @@ def train(function: Callable[..., T], *arguments: Any) -> list[T]:
     # As bytes, so that Spark's own worker does not import TensorFlow when it reads the task.
     call = importlib.import_module("pyspark.cloudpickle").dumps((function, arguments))
     count = int(os.environ["MLYARD_WORKERS"])
-    tasks = context.parallelize(range(count), count).barrier().mapPartitions(lambda _: _task(call))
+    imported = _imports_of(function)
+    tasks = context.parallelize(range(count), count).barrier().mapPartitions(lambda _: _task(call, imported))
     # Spark gives up on a failed barrier stage that is a job's last, and retries one that a shuffle follows.
     return [pickle.loads(each) for _, each in sorted(tasks.repartition(1).collect())]
 
 
-def _task(call: bytes) -> Iterator[tuple[int, bytes]]:
+def _imports_of(function: Callable[..., Any]) -> set[str]:
+    """Return the packages that the function's file imports. Only the driver knows which file that is."""
+    module = getattr(getattr(function, "func", function), "__globals__", {})
+    if "__file__" not in module:
+        return set()
+    file = Path(module["__file__"])
+    return set(importlib.import_module("mlyard_gpus").imports_of([file], [file.parent, Path()]))
+
+
+def _task(call: bytes, imported: set[str]) -> Iterator[tuple[int, bytes]]:
     task = importlib.import_module("pyspark").BarrierTaskContext.get()
+    if fault := importlib.import_module("mlyard_gpus").fault(imported):
+        raise RuntimeError(f"worker {task.partitionId()} failed: {fault}")
     host = os.environ.get("SPARK_EXECUTOR_POD_IP", "127.0.0.1")
     # The port is held until all have chosen, so that two tasks of one executor cannot get the same.
     with socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as held:

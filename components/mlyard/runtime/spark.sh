@@ -19,6 +19,10 @@ if [ ! -d "$SPARK_HOME/jars" ]; then
 fi
 export SPARK_HOME PYTHONUNBUFFERED=1 PYTHONPATH="$MLYARD_MODULES${PYTHONPATH:+:$PYTHONPATH}"
 
+# GKE only mounts the GPU's driver. A variable of the pod would hide the image's own path.
+driver=/usr/local/nvidia/lib64
+[ ! -d "$driver" ] || export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$driver"
+
 # Spark writes to its working directory, so the shipped files are copied there.
 [ ! -d /mlyard/files/program ] || { cp -R /mlyard/files/program/. . && chmod -R u+w ./*; }
 

@@ -180,7 +180,8 @@ class NodePool(Pool):
 
     def placement(self, wanted: Resources) -> Placement:
         runtime_class, is_time_sliced = self.object_name if self.runtime else None, bool(self.sharing.time_slicing)
-        return Placement(self.selector, self.tolerations, runtime_class, self.resource_for(wanted.mig), is_time_sliced)
+        resource, is_mig = self.resource_for(wanted.mig), bool(self.sharing.mig)
+        return Placement(self.selector, self.tolerations, runtime_class, resource, is_time_sliced, is_mig)
 
     def price_of_a_share(self, price_of_a_gpu: float) -> float:
         return price_of_a_gpu * self.gpu.per_node / sum(self.offers.values()) if self.gpu else 0

@@ -8,7 +8,7 @@ from mlyard.kinds.spark_job import spark_conf
 from mlyard.kinds.spark_job.spec import Driver, SparkJob
 from mlyard.model import Role
 from mlyard.model.code import is_shipped
-from mlyard.pods import code, images, job_sets, tasks, templates, variables
+from mlyard.pods import code, gpu_check, images, job_sets, tasks, templates, variables
 from mlyard.pods.metadata import Owner, compact, role_binding
 from mlyard.resolved import ResolvedSpec, ResolvedStack
 
@@ -75,7 +75,7 @@ def variable_names(resolved: ResolvedSpec[SparkJob], role: Role) -> set[str]:
 
 
 def _shipped(resolved: ResolvedSpec[SparkJob]) -> job_sets.Shipped:
-    helpers = ["mlyard_spark.py", "mlyard_daemon.py"] if resolved.spec.is_python else []
+    helpers = ["mlyard_spark.py", "mlyard_daemon.py", gpu_check.FILE] if resolved.spec.is_python else []
     if resolved.spec.module:
         helpers.append(_MODULE_RUNNER)
     return job_sets.Shipped.of(resolved, "spark.sh", *helpers)
@@ -91,6 +91,7 @@ def _pod(stack: ResolvedStack, resolved: ResolvedSpec[SparkJob], role: Role[Spar
         "MLYARD_WORKERS": str(job.barrier or job.executors.replicas * job.slots),
         "MLYARD_MODULES": f"{posixpath.join(_WORK, modules).rstrip('/')}:{tasks.FILES}",
     }
+    plain |= gpu_check.variables(stack, role)
     if job.module:
         plain["MLYARD_MODULE"] = job.module
     main = {

@@ -8,6 +8,7 @@ import json
 import logging
 import os
 import re
+import ssl
 import time
 from collections.abc import Iterator, Mapping
 from http import HTTPStatus
@@ -87,6 +88,16 @@ def _kubeconfig(given: str | None) -> str:
     return given or os.environ.get("KUBECONFIG") or "~/.kube/config"
 
 
+def _tls_context() -> ssl.SSLContext:
+    """Verify as kubectl does. From Python 3.13 the default also wants key identifiers, which older EKS clusters lack.
+
+    See https://github.com/kubernetes-client/python/issues/2394.
+    """
+    context = urllib3.util.create_urllib3_context()
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
+
+
 class Api:
     def __init__(self, context: str | None, kubeconfig: str | None = None, *, timeout: int = _READ_SECONDS) -> None:
         """Connect to a named context or, given None, to the cluster that this pod runs in."""
@@ -108,6 +119,9 @@ class Api:
             # Unlike kubectl, the client would send even these through HTTPS_PROXY.
             configuration.proxy = None
         self._client = ApiClient(configuration)
+        if configuration.verify_ssl and configuration.ssl_ca_cert:
+            # The client has no setting for this. It loads the cluster's authority into the context.
+            self._client.rest_client.pool_manager.connection_pool_kw["ssl_context"] = _tls_context()
 
     def version(self) -> str:
         return str(self._json("GET", "/version")["gitVersion"])

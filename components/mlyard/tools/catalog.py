@@ -186,7 +186,8 @@ SLIRP4NETNS = Tool(
     (Debian(("slirp4netns",)), Conda(("slirp4netns>=1.1.8",))),
     on_machine=r"slirp4netns version 1\.[1-9]",
 )
-DOCKER = Tool("docker", "20", ("dockerd", "docker"), (Debian(("docker.io",)),))
+# From Debian 13 the client is a package of its own. It builds without docker-buildx, and finds no unpacked plugin.
+DOCKER = Tool("docker", "20", ("dockerd", "docker"), (Debian(("docker.io",), where_listed=("docker-cli",)),))
 MMDEBSTRAP = Tool("mmdebstrap", "1", ("mmdebstrap",), (Debian(("mmdebstrap", "debian-archive-keyring")),))
 
 

@@ -83,6 +83,8 @@ class Debian:
     packages: tuple[str, ...]
     called: Mapping[str, str] = dataclasses.field(default_factory=dict)
     """Programs that go by another name in the packages."""
+    where_listed: tuple[str, ...] = ()
+    """More packages, which only some releases of Debian have."""
     title: str = "Debian's packages"
 
     def install(self, programs: Sequence[str], folder: Path) -> None:
@@ -91,10 +93,15 @@ class Debian:
             for each in ("lists/partial", "archives/partial"):
                 Path(scratch, each).mkdir(parents=True)
             options = (f"Dir::Cache={scratch}", f"Dir::State::Lists={scratch}/lists", "Debug::NoLocking=1")
-            apt = (_needed("apt-get"), "--yes", *(f"--option={option}" for option in options))
+            settings = [f"--option={option}" for option in options]
+            apt = (_needed("apt-get"), "--yes", *settings)
             process.run(*apt, "update")
+            packages = list(self.packages)
+            for name in self.where_listed:
+                if name in process.run("apt-cache", *settings, "pkgnames", name).split():
+                    packages.append(name)
             # This also fetches the dependencies that the machine lacks.
-            process.run(*apt, "install", "--download-only", "--reinstall", "--no-install-recommends", *self.packages)
+            process.run(*apt, "install", "--download-only", "--reinstall", "--no-install-recommends", *packages)
             for package in Path(scratch, "archives").glob("*.deb"):
                 process.run("dpkg-deb", "--extract", package, files)
         libraries = [*files.glob("usr/lib/*-linux-gnu"), *files.glob("lib/*-linux-gnu")]

@@ -11,7 +11,7 @@ config:
     size: 200Gi
   mlyard:ci:
     runner: [self-hosted, rack]
-    state: s3://pulumi?endpoint=s3.staging.example.com&s3ForcePathStyle=true
+    state: s3://pulumi?endpoint=s3.staging.example.com&region=us-east-1&s3ForcePathStyle=true
     kubeconfigSecret: RACK_KUBECONFIG
     envSecrets:
       PULUMI_CONFIG_PASSPHRASE: STAGING_PASSPHRASE

@@ -41,7 +41,7 @@ jobs:
           PULUMI_CONFIG_PASSPHRASE: ${{ secrets.STAGING_PASSPHRASE }}
           AWS_ACCESS_KEY_ID: ${{ secrets.STAGING_STATE_KEY_ID }}
           AWS_SECRET_ACCESS_KEY: ${{ secrets.STAGING_STATE_KEY }}
-          PULUMI_BACKEND_URL: s3://pulumi?endpoint=s3.staging.example.com&s3ForcePathStyle=true
+          PULUMI_BACKEND_URL: s3://pulumi?endpoint=s3.staging.example.com&region=us-east-1&s3ForcePathStyle=true
   drift-production:
     name: drift production
     runs-on: ubuntu-24.04

@@ -1,12 +1,16 @@
 """An S3 server on loopback."""
 
 import contextlib
+import re
 import socket
 import subprocess
 import urllib.request
 
+import yaml
+
 from mlyard.tools.sources import Conda
 from mlyard.tools.tool import Tool
+from support import CHECKOUT
 from support.yard import eventually
 
 SEAWEEDFS = Tool("seaweedfs", "4", ("weed",), (Conda(("seaweedfs",)),), on_machine=None)
@@ -15,7 +19,9 @@ CREDENTIALS = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test-secre
 
 @contextlib.contextmanager
 def bucket(folder):
-    """Yield the Pulumi backend URL of an empty bucket."""
+    """Yield the Pulumi backend URL of an empty bucket, with the query that the staging stack ships."""
+    staging = yaml.safe_load((CHECKOUT / "stacks/Pulumi.staging.yaml").read_text())["config"]["mlyard:ci"]["state"]
+    query = staging.partition("?")[2]
     names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
     with contextlib.ExitStack() as held:
         ports = {name: held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for name in names}
@@ -42,6 +48,6 @@ def bucket(folder):
     ):
         try:
             eventually(is_made, 60)
-            yield f"s3://state?endpoint=http://127.0.0.1:{ports['s3.port']}&region=none&s3ForcePathStyle=true&disableSSL=true"
+            yield "s3://state?" + re.sub(r"endpoint=[^&]*", f"endpoint=http://127.0.0.1:{ports['s3.port']}", query)
         finally:
             server.kill()

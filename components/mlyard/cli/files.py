@@ -27,7 +27,8 @@ def init(
     context: Annotated[str | None, typer.Option(help="Run `local` on this kube context, not on the sandbox.")] = None,
 ) -> None:
     """Make a repository with a `local` stack. In an existing one, add only what is missing."""
-    from mlyard.repo.scaffolding import scaffold
+    from mlyard.repo import Repository
+    from mlyard.repo.scaffolding import scaffold, workflows
     from mlyard.tools.sources import ARCH
 
     written = scaffold.init(folder, examples=examples)
@@ -35,6 +36,8 @@ def init(
         written.append(scaffold.point_local_at(folder, context, f"linux/{ARCH}"))
     for path in dict.fromkeys(written):
         print(f"wrote {path}", file=sys.stderr)
+    if problem := workflows.local_source(Repository(folder), "warning"):
+        print(problem, file=sys.stderr)
     go_there = "" if folder.resolve() == Path.cwd() else f"cd {folder}, then "
     print(f"Next: {go_there}`mlyard up`, or `mlyard new job NAME` for a spec of your own.", file=sys.stderr)
 

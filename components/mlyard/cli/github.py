@@ -21,10 +21,12 @@ _SUMMARY_BYTES = 1_000_000
 
 def workflows(check: Annotated[bool, typer.Option("--check", help="Only fail if any is out of date.")] = False) -> None:
     """Write the GitHub workflows from the stacks' `ci` settings."""
+    from mlyard.problems import InvalidError
     from mlyard.repo import Repository
     from mlyard.repo.scaffolding import workflows as generator
 
-    outdated = generator.outdated(Repository.current())
+    repository = Repository.current()
+    outdated = generator.outdated(repository)
     if check and outdated:
         files = ", ".join(map(os.path.relpath, outdated))
         raise MlyardError(f"Out of date: {files}. Run `mlyard workflows`, and commit.")
@@ -32,7 +34,11 @@ def workflows(check: Annotated[bool, typer.Option("--check", help="Only fail if 
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(text, encoding="utf-8")
         say(f"wrote {os.path.relpath(file)}")
-    if not outdated:
+    if problem := generator.local_source(repository, "error" if check else "warning"):
+        if check:
+            raise InvalidError([problem])
+        say(str(problem))
+    elif not outdated:
         say("The workflows are up to date.")
 
 

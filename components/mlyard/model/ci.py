@@ -1,6 +1,7 @@
 """Define the `mlyard:ci` setting, which says how GitHub Actions reaches a stack."""
 
 import re
+import urllib.parse
 from typing import Annotated, Any
 
 import pydantic
@@ -58,3 +59,11 @@ class Ci(Model):
     """Workflow steps that log in anywhere else. They may ask for an OIDC token."""
     preview: bool = True
     """Whether pull requests from this repository's own branches get a preview, and with it these credentials."""
+
+    @property
+    def lacks_a_region(self) -> bool:
+        """Whether the state is on S3, and nothing here gives the region from which its client finds the server."""
+        if not self.state or not self.state.startswith("s3://") or self.aws or self.login:
+            return False
+        given = {*urllib.parse.parse_qs(self.state.partition("?")[2]), *self.env_secrets}
+        return not given & {"region", "endpoint", "profile", "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_PROFILE"}

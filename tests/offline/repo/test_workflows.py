@@ -87,6 +87,7 @@ def test_workflows_go_to_the_top_of_the_work_tree_and_hand_edited_ones_are_kept(
 def test_a_pull_request_has_one_comment_that_follows_each_push(tmp_path):
     origin, folders = Files(tmp_path / "origin").init(), (tmp_path / f"job-{n}" for n in itertools.count())
     origin.put(app())
+    origin.write(workflows.REQUIREMENTS, "mlyard @ git+https://example.com/mlyard@0123abc\n")
     context = {"github.event.pull_request.base.sha": origin.commit(), "github.token": github.TOKEN}
     comments = [{"id": n, "user": {"type": "User"}, "body": MARKER} for n in range(150)]
     with github.comments_api(tmp_path, comments) as variables:
@@ -109,3 +110,20 @@ def test_a_pull_request_has_one_comment_that_follows_each_push(tmp_path):
             origin, "pull-request", "comment", next(folders), env, context | {"github.token": "weak"}
         )
         assert ("pull-requests: write" in log, "weak" in log) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("ci", "is_warned"),
+    [
+        ({"state": "s3://state"}, True),
+        ({"state": "s3://state?region=a"}, False),
+        ({"state": "s3://state?endpoint=s3.example.com"}, False),
+        ({"state": "s3://state", "envSecrets": {"AWS_REGION": "REGION"}}, False),
+        ({"state": "gs://state"}, False),
+    ],
+)
+def test_a_state_on_s3_without_a_region_is_warned_of_and_still_gets_its_workflows(repo, ci, is_warned):
+    repo.set_stack("a", cluster={"context": "a"}, registry={"url": "a.io"}, ci=ci)
+    warnings = [each.field for each in repo.problems() if "without a region" in each.message]
+    assert warnings == (["mlyard:ci.state"] if is_warned else [])
+    assert ci["state"] in workflows.files(Repository(repo.root))[".github/workflows/mlyard-deploy.yml"]

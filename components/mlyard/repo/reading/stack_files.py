@@ -127,6 +127,10 @@ def _conflicts(file: StackFile) -> list[Problem]:
         found.append(file.problem(("registry", "password"), message))
     if file.settings.ci and file.settings.cluster.sandbox:
         found.append(file.problem(("ci",), "a sandbox would go with its runner; remove this, or name a context"))
+    if file.settings.ci and file.settings.ci.lacks_a_region:
+        # Only a warning, since a runner of one's own may have a region in its environment.
+        message = "Pulumi cannot open an S3 bucket without a region; add one to the URL, as in ?region=us-east-1"
+        found.append(file.problem(("ci", "state"), message, "warning"))
     return found
 
 

@@ -4,8 +4,8 @@ Steps only install mlyard, log in and call it. Values reach a shell through `env
 """
 
 import graphlib
-import importlib.metadata
 import json
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,8 +16,9 @@ import yaml
 from mlyard.content import git
 from mlyard.errors import MlyardError
 from mlyard.model.ci import Ci
-from mlyard.problems import InvalidError
+from mlyard.problems import InvalidError, Problem, Severity, has_errors
 from mlyard.repo.repository import Repository
+from mlyard.repo.scaffolding import own_source
 from mlyard.resolved import Stack
 
 HEADER = (
@@ -54,7 +55,8 @@ Mapping = dict[str, Any]
 def files(repository: Repository) -> dict[str, str]:
     """Return each file's text, by its path from the top of the Git work tree."""
     stacks = {name: repository.stack(name) for name in repository.stack_names}
-    if problems := [each for each in repository.problems() if each.field.startswith("mlyard:ci")]:
+    problems = [each for each in repository.problems() if each.field.startswith("mlyard:ci")]
+    if has_errors(problems):
         raise InvalidError(problems)
     managed = {name: (stack, stack.settings.ci) for name, stack in stacks.items() if stack.settings.ci}
     after = {name: [each for each in ci.after if each in managed] for name, (_, ci) in managed.items()}
@@ -92,7 +94,7 @@ def files(repository: Repository) -> dict[str, str]:
         for name, (on, more, its_jobs) in workflows.items()
     }
     comment = "# Where the workflows get mlyard. A Git URL with a commit works."
-    return made | {REQUIREMENTS: f"{comment}\n{_requirement()}\n"}
+    return made | {REQUIREMENTS: f"{comment}\n{own_source.requirement()}\n"}
 
 
 def outdated(repository: Repository) -> dict[Path, str]:
@@ -103,6 +105,18 @@ def outdated(repository: Repository) -> dict[Path, str]:
         if written is None or (written.startswith(HEADER) and written != text):
             found[top / name] = text
     return found
+
+
+def local_source(repository: Repository, severity: Severity) -> Problem | None:
+    """Return the problem if the workflows are to install mlyard from a folder, which no runner has."""
+    file = (repository.history.top() or repository.root) / REQUIREMENTS
+    lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines() if file.exists() else []
+    for number, line in enumerate(lines, 1):
+        if re.match(r"\s*mlyard\s*@\s*(git\+)?file:", line):
+            fault = "no runner has this file: URL, so every job would fail"
+            fix = "push mlyard's checkout, and write `mlyard @ git+https://HOST/PATH@COMMIT`"
+            return Problem(os.path.relpath(file), number, "mlyard", f"{fault}; {fix}", severity)
+    return None
 
 
 def _checkout_options(top: Path) -> Mapping:
@@ -220,15 +234,6 @@ def _logins(stack: Stack, ci: Ci, *, writes: bool) -> Iterator[Mapping]:
             command = 'aws ecr get-login-password | docker login --username AWS --password-stdin "$REGISTRY"'
             yield {"name": "Log in to ECR", "run": command, "env": {"REGISTRY": host}}
     yield from json.loads(json.dumps(ci.login))
-
-
-def _requirement() -> str:
-    """Name the very source that this mlyard came from. A bare name could be anyone's package on an index."""
-    distribution = importlib.metadata.distribution("mlyard")
-    source = json.loads(distribution.read_text("direct_url.json") or "{}")
-    if control := source.get("vcs_info"):
-        return f"mlyard @ {control['vcs']}+{source['url']}@{control['commit_id']}"
-    return f"mlyard @ {source['url']}" if source else f"mlyard=={distribution.version}"
 
 
 class _Dumper(yaml.SafeDumper):

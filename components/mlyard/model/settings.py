@@ -210,6 +210,8 @@ class StackSettings(Model):
     """With these, `diff` says what a change costs for each hour."""
     notify: Annotated[Notify | None, values.short_for("url", Notify | str | None)] = None
     """A webhook that hears of each failed run."""
+    organization: Annotated[str, values.matching(r"[\w.-]+", "the name of a Pulumi Cloud organization")] | None = None
+    """The Pulumi Cloud organization that holds the state. Without it, each person may get a state of their own."""
     ci: Ci | None = None
     """With this, the workflows preview, deploy and check the stack."""
     gpu_operator: Annotated[dict[str, Any], pydantic.AfterValidator(as_kubectl_reads)] = pydantic.Field(default={})

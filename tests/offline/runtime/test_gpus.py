@@ -165,7 +165,11 @@ TWO = {"workers": {"gpus": 2}}
         (job(kind="Job", **TWO), {}, [2]),
         (spark_job(executors={"replicas": 1, "gpus": 2}), {}, [2]),
         (job(**TWO), {"sharing": {"timeSlicing": 4}}, [1]),
-        (job(workers={"gpus": 2, "mig": "1g.5gb"}), {"gpu": {"model": "A100", "perNode": 1}, "sharing": {"mig": {"1g.5gb": 7}}}, [1]),
+        (
+            job(workers={"gpus": 2, "mig": "1g.5gb"}),
+            {"gpu": {"model": "A100", "perNode": 1}, "sharing": {"mig": {"1g.5gb": 7}}},
+            [1],
+        ),
         (job(**TWO), {"gpus": "simulated"}, []),
         (job(**TWO), {"gpus": "none"}, []),
         (job(**TWO, checkGpus=False), {}, []),

@@ -15,7 +15,7 @@ import yaml
 
 from mlyard.content import builds
 from mlyard.errors import MlyardError
-from mlyard.infra.engine import locks
+from mlyard.infra.engine import locks, passphrases
 from mlyard.infra.engine.state import State, local_stacks
 from mlyard.model.settings import LOCAL_STACK
 from mlyard.repo import Repository
@@ -65,7 +65,11 @@ class Engine:
             "PULUMI_HOME": str(_pulumi_home()),
             "PULUMI_PYTHON_CMD": sys.executable,
             "PULUMI_SKIP_UPDATE_CHECK": "true",
+            # Pulumi would prefer an older install's Python host or provider on PATH to its own.
+            "PULUMI_IGNORE_AMBIENT_PLUGINS": os.environ.get("PULUMI_IGNORE_AMBIENT_PLUGINS", "true"),
         }
+        if organization := self._stack.settings.organization:
+            variables["PULUMI_DEFAULT_ORGANIZATION"] = organization
         if self._state is None:
             # Only plugins move to the cache. The user's `pulumi login` still holds.
             home = os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi"
@@ -80,6 +84,10 @@ class Engine:
     def select(self) -> None:
         """Create the stack in its backend if it is not there yet."""
         self._remove_empty_sidecars()
+        file = Repository(self._stack.root).stack_path(self._stack.name)
+        # A state that mlyard keeps in a folder never leaves this machine, and has an empty passphrase by default.
+        if self._state is None:
+            passphrases.check(self._stack.name, file, self._output_of)
         stacks = self._state and self._state / ".pulumi" / "stacks" / self._stack.project
         if stacks and (stacks / f"{self._stack.name}.json").exists():
             return
@@ -87,7 +95,6 @@ class Engine:
             # `pulumi cancel` cannot remove the lock of a stack that was killed while it was being created.
             locked = self._state / ".pulumi" / "locks" / "organization" / self._stack.project / self._stack.name
             shutil.rmtree(locked, ignore_errors=True)
-        file = Repository(self._stack.root).stack_path(self._stack.name)
         written = file.read_bytes()
         self.quietly("stack", "select", "--create")
         if (saved := file.read_bytes()) != written:
@@ -138,11 +145,14 @@ class Engine:
     def quietly(self, *arguments: str) -> str:
         """Run a command, and return its output."""
         try:
-            command = self._command((*arguments, "--non-interactive"))
-            return process.run(*command, env=self.environment(), cwd=self._stack.root)
+            return self._output_of(*arguments, "--stack", self._stack.name)
         except process.CommandError as error:
             locks.check(self._stack.name, str(error))
             raise
+
+    def _output_of(self, *arguments: str) -> str:
+        command = [str(catalog.PULUMI.program), *arguments, "--non-interactive"]
+        return process.run(*command, env=self.environment(), cwd=self._stack.root)
 
     def _command(self, arguments: tuple[str, ...]) -> list[str]:
         return [str(catalog.PULUMI.program), *arguments, "--stack", self._stack.name]

@@ -58,6 +58,11 @@ class State:
     def _deployment(self) -> Object:
         return self.export.get("deployment") or {}
 
+    @property
+    def secrets_provider(self) -> str | None:
+        """What encrypts its secrets: `passphrase`, `cloud` for a KMS, or `service` for Pulumi Cloud."""
+        return (self._deployment.get("secrets_providers") or {}).get("type")
+
     @functools.cached_property
     def objects(self) -> dict[Key, Recorded]:
         declared = (each for each in self._ours if "metadata" in each.get("inputs", {}))

@@ -20,4 +20,5 @@ def of_a_run(work: Work) -> set[str]:
 def of_a_task(work: Work, role: Role) -> set[str]:
     """Return those of a job whose tasks all start together."""
     own = {"MLYARD_ROLE", "MLYARD_INDEX", "MLYARD_START", resources.CLUSTER, *resources.HOSTS.values()}
+    own |= {resources.OWNER_FILE, "MLYARD_CHECK_GPUS"}
     return own | of_a_run(work) | of_any_pod(role)

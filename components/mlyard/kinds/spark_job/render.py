@@ -71,6 +71,7 @@ def pod_templates(stack: ResolvedStack, resolved: ResolvedSpec[SparkJob]) -> lis
 def variable_names(resolved: ResolvedSpec[SparkJob], role: Role) -> set[str]:
     """Name those of both roles, since the fields that they share are written once."""
     own = {"MLYARD_GPUS", "MLYARD_MODULE", "MLYARD_MODULES", "MLYARD_POD_IP", "MLYARD_POD_NAME", "MLYARD_EXECUTOR_POD"}
+    own.add("MLYARD_CHECK_GPUS")
     return own | variables.of_a_run(resolved.spec) | variables.of_any_pod(role)
 
 

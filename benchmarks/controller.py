@@ -167,7 +167,7 @@ class Bench:
     def calls(self) -> int:
         """Count the controller's requests. It is the only client that is no admin, and so has this flow schema."""
         metrics = self.server.kubectl("get", "--raw", "/metrics")
-        return int(re.search(r'dispatched_requests_total\{flow_schema="global-default".*} (\d+)', metrics)[1])
+        return int(re.search(r'dispatched_requests_total\{flow_schema="service-accounts".*} (\d+)', metrics)[1])
 
     def cpu_seconds(self) -> dict[str, float]:
         stats = {

@@ -101,7 +101,10 @@ class ApiServer:
             capture_output=True,
         )
         tokens = {"admin": secrets.token_hex(), "controller": secrets.token_hex()}
-        lines = [f"{tokens['admin']},admin,1,system:masters", f"{tokens['controller']},{_CONTROLLER},2"]
+        lines = [
+            f"{tokens['admin']},admin,1,system:masters",
+            f"{tokens['controller']},{_CONTROLLER},2,system:serviceaccounts",
+        ]
         (self.folder / "tokens").write_text("\n".join(lines))
         server = {"server": f"https://127.0.0.1:{self.port}", "certificate-authority": str(self.folder / "tls.crt")}
         config = {

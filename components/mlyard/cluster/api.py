@@ -105,7 +105,7 @@ class Api:
         configuration = Configuration()
         # urllib3 would repeat a throttled request only for some methods, so `_request` does it for all.
         configuration.retries = urllib3.Retry(2, respect_retry_after_header=False)
-        configuration.connection_pool_maxsize = 32
+        configuration.connection_pool_maxsize = 48
         if context is None:
             incluster_config.load_incluster_config(configuration)
         elif context not in (known := kube_contexts(kubeconfig)):

@@ -12,7 +12,7 @@ from mlyard.controller.triggers import Triggers
 from mlyard.controller.work_queue import WorkQueue
 
 # A pass mostly waits: for the API server, a log or a webhook.
-_JOB_THREADS, _POOL_THREADS = 6, 2
+_JOB_THREADS, _POOL_THREADS = 16, 2
 # These passes look at every node, and changes come in bursts.
 _POOL_GAP, _ADMISSION_GAP = 0.5, 0.2
 

@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 
 class WorkQueue(Generic[K]):
     def __init__(self, name: str, make_pass: Callable[[K], Outcome], *, gap: float = 0) -> None:
-        """`gap` is the least time between two passes for one key, in which changes pile up. It grows with their cost."""
+        """`gap` is the least time between two passes for one key, in which changes pile up."""
         self._name, self._make_pass, self._gap = name, make_pass, gap
         self._changed = threading.Condition()
         self._heap: list[tuple[float, int, K]] = []

@@ -43,7 +43,8 @@ def main(count=600, seed=0):
 
         def mutmut(*arguments):
             command = [Path(sys.executable).with_name("mutmut"), *arguments]
-            return subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
+            done = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+            return done.stdout
 
         for source, target in (("components/mlyard", "src/mlyard"), ("tests", "tests")):
             shutil.copytree(CHECKOUT / source, folder / target, ignore=shutil.ignore_patterns("__pycache__"))

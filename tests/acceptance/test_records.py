@@ -45,7 +45,9 @@ def test_an_upgrade_changes_no_run_and_the_manuals_backup_keeps_ended_jobs_from_
         yard.mlyard("up")
         yard.kubectl("wait", "runs", "-lmlyard.dev/name in (good, bad)", "--for=condition=Finished", "--timeout=120s")
         yard.kubectl("wait", "runs", "-lmlyard.dev/name=going", "--for=condition=Running", "--timeout=120s")
-        assert (facts(yard), uids(yard)) == before
+        assert uids(yard) == before[1]
+        # The simulated device plugin restarts, so for a moment the queued run waits for another reason.
+        eventually(lambda: print(facts(yard)) or facts(yard) == before[0], 30)
         (run_folder(yard, "going") / "end").touch()
         eventually(lambda: starts(run_folder(yard, "queued")))
         assert len(starts(run_folder(yard, "going"))) == 1

@@ -412,3 +412,17 @@ def test_a_malformed_job_or_annotation_holds_back_nobody_else(cluster):
     cluster.submit(A, roles=workers(1, 1))
     assert cluster.starts == [A]
     assert "lots" in resources.condition(cluster.list("Submission", "typo")[0], "Stalled")["message"]
+
+
+def test_a_device_plugin_that_restarts_leaves_the_queue_as_it_was(cluster):
+    cluster.add_pool(2, names=["a"])
+    for name in ("going", "queued"):
+        start(cluster, name, 1, 2)
+    cluster.stale = {"Pool"}
+    cluster.refuse(lambda method, kind, _: (method, kind) == ("replace", "Pool"))
+    for healthy in (0, 2):
+        cluster.put(node("a", 2, healthy=healthy))
+        cluster.settle()
+    cluster.stale = set()
+    cluster.mend()
+    assert (running(cluster), cluster.state("queued")[1]) == (["going"], "Queued")

@@ -62,6 +62,7 @@ class _Pass:
         self._queues_with_a_head: set[str] = set()
         # Room only shrinks during a pass, so pods that did not fit need not be tried again.
         self._lacks: dict[str, str] = {}
+        self._lacks_when_idle: dict[str, str] = {}
 
     def decide(self) -> Decision:
         for request in sorted(self._observed.requests, key=self._order):
@@ -86,12 +87,14 @@ class _Pass:
             self._room.take(placement)
             return Verdict(Answer.START, name, placement=placement)
         if queue is None:
-            return Verdict(Answer.WAIT, lack=self._lacks[repr(request.roles)])
+            return Verdict(Answer.WAIT, lack=self._lacks[request.shape])
         if pool is None or not queue.gpus <= collections.Counter(pool.status.for_jobs):
             return Verdict(Answer.TOO_LARGE, name)
+        if lack := self._lack_when_idle(request):
+            return Verdict(Answer.TOO_LARGE, name, lack=lack)
 
         has_stood_aside = workload is not None and STOOD_ASIDE in resources.annotations_of(workload)
-        if not (may_start or has_stood_aside or self._must_stay_out(request, queue, pool, name)):
+        if not (may_start or has_stood_aside or self._preempts_by_node(request, queue, pool, name)):
             self._queues_with_a_head.add(name)
             return Verdict(Answer.WAIT, name)
         if has_stood_aside and (placement := self._find(request)):
@@ -99,26 +102,28 @@ class _Pass:
             self._keep(placement, None if workload and workload["spec"]["active"] else pool)
             return Verdict(Answer.WAIT, name)
         self._make_room(request, queue, pool, name)
-        return Verdict(Answer.STAND_ASIDE, name, lack=self._lacks[repr(request.roles)])
+        return Verdict(Answer.STAND_ASIDE, name, lack=self._lacks[request.shape])
 
     def _find(self, request: Request) -> Placement | None:
-        shape = repr(request.roles)
-        if shape in self._lacks:
+        if request.shape in self._lacks:
             return None
         placement = self._room.find(request.roles, self._emptiest if request.spread else self._room.free_gpus)
         if placement is None:
-            self._lacks[shape] = self._room.lack(request.roles)
+            self._lacks[request.shape] = self._room.lack(request.roles)
         return placement
 
-    def _must_stay_out(self, request: Request, queue: Queue, pool: Pool, name: str) -> bool:
-        """Say whether the next in a queue would make Kueue drain the pool, or stop jobs, and still get no node."""
-        if name in self._queues_with_a_head or self._find(request):
-            return False
-        if self._when_idle.find(request.roles) is None:
-            return True
+    def _lack_when_idle(self, request: Request) -> str:
+        if request.shape not in self._lacks_when_idle:
+            fits = self._when_idle.find(request.roles) is not None
+            self._lacks_when_idle[request.shape] = "" if fits else self._when_idle.lack(request.roles)
+        return self._lacks_when_idle[request.shape]
+
+    def _preempts_by_node(self, request: Request, queue: Queue, pool: Pool, name: str) -> bool:
+        """Say whether the next in a queue must be kept from Kueue, which could stop jobs and still free no node."""
         # With teams, only Kueue knows whose jobs may be stopped.
-        is_for_us = not pool.spec.teams and any(ask.each > 1 for ask in queue.asks)
-        return is_for_us and bool(preemption.candidates(self._usage, pool, name, queue))
+        if name in self._queues_with_a_head or pool.spec.teams or all(ask.each == 1 for ask in queue.asks):
+            return False
+        return bool(preemption.candidates(self._usage, pool, name, queue)) and self._find(request) is None
 
     def _make_room(self, request: Request, queue: Queue, pool: Pool, name: str) -> None:
         candidates = preemption.candidates(self._usage, pool, name, queue)

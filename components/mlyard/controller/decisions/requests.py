@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import functools
 
 from mlyard.api import Object, resources
 from mlyard.api.base import Time
@@ -26,13 +27,18 @@ class Request:
     def key(self) -> tuple[str, str]:
         return self.namespace, self.name
 
+    @functools.cached_property
+    def shape(self) -> str:
+        """Is the same for requests whose pods fit in the same places."""
+        return repr(self.roles)
+
 
 class Answer(enum.Enum):
     START = enum.auto()
     WAIT = enum.auto()
     """Wait for quota or, with no queue, for room."""
     TOO_LARGE = enum.auto()
-    """Stay out of the queue, whose whole quota is too small. The queue is strict, so this would block it."""
+    """Stay out of the queue, since it would not fit even if every run had ended. It would block those behind it."""
     STAND_ASIDE = enum.auto()
     """Give quota back and stay out of the queue, since no node has room."""
 

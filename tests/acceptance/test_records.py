@@ -47,7 +47,7 @@ def test_an_upgrade_changes_no_run_and_the_manuals_backup_keeps_ended_jobs_from_
         yard.kubectl("wait", "runs", "-lmlyard.dev/name=going", "--for=condition=Running", "--timeout=120s")
         assert uids(yard) == before[1]
         # The simulated device plugin restarts, so for a moment the queued run waits for another reason.
-        eventually(lambda: print(facts(yard)) or facts(yard) == before[0], 30)
+        eventually(lambda: facts(yard) == before[0], 30)
         (run_folder(yard, "going") / "end").touch()
         eventually(lambda: starts(run_folder(yard, "queued")))
         assert len(starts(run_folder(yard, "going"))) == 1

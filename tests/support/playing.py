@@ -119,7 +119,7 @@ def _node_for(cluster, spec):
         if not pods.has_ended(pod):
             free[pod["spec"].get("nodeName")] -= requests.gpus_of(pod["spec"])[GPU]
     terms = spec.get("affinity", {}).get("nodeAffinity", {}).get("preferredDuringSchedulingIgnoredDuringExecution", ())
-    preferred = [term["preference"]["matchFields"][0]["values"][0] for term in terms]
+    preferred = [each["values"][0] for term in terms for each in term["preference"].get("matchFields", ())]
     emptiest_first = [name for name, _ in free.most_common() if name]
     return next((name for name in preferred + emptiest_first if free[name] >= requests.gpus_of(spec)[GPU]), None)
 

@@ -426,3 +426,78 @@ def test_a_device_plugin_that_restarts_leaves_the_queue_as_it_was(cluster):
     cluster.stale = set()
     cluster.mend()
     assert (running(cluster), cluster.state("queued")[1]) == (["going"], "Queued")
+
+
+def test_of_two_runs_that_stand_aside_the_higher_priority_gets_the_first_free_node(cluster):
+    cluster.add_pool(2)
+    fragment(cluster)
+    cluster.players.remove(playing.kueue)
+    for name, priority in (("old", 0), ("urgent", 5)):
+        start(cluster, name, 1, 2, priority=priority)
+        playing.admit(cluster, cluster.list("Workload", name)[0])
+    cluster.players.append(playing.kueue)
+    cluster.end(name="on-a")
+    assert running(cluster) == ["on-b", "urgent"]
+
+
+def test_all_that_is_free_of_the_room_for_several_pods_is_kept_from_kueue(cluster):
+    cluster.add_pool(4, names=["a"])
+    start(cluster, "holder", 1, 1)
+    cluster.players.remove(playing.kueue)
+    start(cluster, "pairs", 2, 2)
+    playing.admit(cluster, cluster.list("Workload", "pairs")[0])
+    cluster.settle()
+    assert (quotas(cluster), cluster.list("Pool")[0]["status"]["forJobs"]) == ({"mlyard-t4": 1}, {GPU: 4})
+
+
+def test_pods_prefer_their_planned_nodes_beside_the_affinities_that_they_had(cluster):
+    def preferring(key, value, weight, match):
+        return {"weight": weight, "preference": {match: [{"key": key, "operator": "In", "values": [value]}]}}
+
+    own, field = preferring("rack", "7", 1, "matchExpressions"), "preferredDuringSchedulingIgnoredDuringExecution"
+    cluster.add_pool(1)
+    cluster.submit(A, roles=workers(2, 1, affinity={"nodeAffinity": {field: [own]}}))
+    planned = [preferring("metadata.name", name, 100, "matchFields") for name in ("a", "b")]
+    assert cluster.list("Pod")[0]["spec"]["affinity"] == {"nodeAffinity": {field: [own, *planned]}}
+
+
+def test_a_run_that_was_preempted_with_no_retry_left_gets_none_back(cluster):
+    cluster.add_pool(1)
+    cluster.submit(A, roles=workers(1, 1))
+    for used in (2, 1):
+        cluster.set_status(cluster.list("JobSet")[0], restarts=used, restartsCountTowardsMax=used)
+        playing.evict(cluster, "job")
+        cluster.settle()
+    assert cluster.list("JobSet")[0]["spec"]["failurePolicy"]["maxRestarts"] == 0
+    assert cluster.events(cluster.run().name).count("Preempted") == 2
+
+
+def test_preemption_chooses_no_more_victims_while_the_first_are_stopping(cluster):
+    cluster.add_pool(2, preemption=True)
+    for name in ("old", "new"):
+        start(cluster, name, 1, 2)
+    cluster.players = []
+    playing.evict(cluster, "old")
+    start(cluster, "urgent", 1, 2, priority=5)
+    assert running(cluster) == ["new"]
+
+
+def test_a_victim_is_marked_as_kueue_would_mark_it(cluster):
+    cluster.add_pool(2, names=["a"], preemption=True)
+    start(cluster, "victim", 1, 2)
+    cluster.players = []
+    start(cluster, "urgent", 1, 2, priority=5)
+    [workload] = cluster.list("Workload", "victim")
+    assert [resources.condition(workload, each) for each in ("Evicted", "Preempted")] == [
+        playing.condition(cluster, "Evicted", "Preempted"),
+        playing.condition(cluster, "Preempted", "InClusterQueue"),
+    ]
+
+
+def test_the_pause_after_a_pod_found_no_node_starts_afresh_once_all_were_placed(cluster):
+    cluster.add_pool(2)
+    cluster.submit(A, roles=workers(2, 1, **NO_SCHEDULER))
+    cluster.wait(180)
+    cluster.submit(A, roles=workers(2, 1))
+    cluster.wait(60)
+    assert (cluster.state()[0], cluster.run().status.times_not_placed) == ("Running", 0)

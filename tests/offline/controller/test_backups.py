@@ -96,3 +96,11 @@ def test_what_0_1_0_stored_gains_conditions_and_keeps_all_else(cluster):
     assert {each["kind"] for each in cluster.link.created} <= {"Event"}
     assert [each["status"]["metrics"] for each in cluster.list("Trial")[:2]] == results
     assert cluster.list("Experiment")[0]["status"]["best"]["value"] == "5"
+
+
+def test_the_copy_of_a_run_that_goes_on_is_not_rewritten_for_each_detail(cluster):
+    cluster.submit(A)
+    cluster.set_status(cluster.list("JobSet")[0], restarts=2)
+    cluster.settle()
+    copy = json.loads(cluster.run().metadata.annotations[resources.STATUS_COPY])
+    assert (cluster.run().status.restarts, copy) == (2, {"phase": "Running", "startedAt": "2026-01-01T00:00:00Z"})

@@ -49,7 +49,10 @@ def test_a_follower_is_blocked_by_a_predecessor_that_will_never_succeed(cluster,
     else:
         cluster.drop("Run", "job")
         cluster.settle()
-    assert (said in cluster.run("next").status.message, cluster.run("next").status.blocked) == (True, True)
+    assert (
+        f"which it comes after, {said};" in cluster.run("next").status.message,
+        cluster.run("next").status.blocked,
+    ) == (True, True)
 
 
 def test_a_follower_that_has_started_can_be_retried_without_its_predecessor(cluster):

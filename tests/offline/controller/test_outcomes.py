@@ -235,6 +235,7 @@ def cut_off(cluster, spec, ready="Unknown"):
     cluster.submit(A)
     pod = cluster.add_pod("worker", 0, spec=objects.pod_spec(nodeName="a") | spec)
     cluster.api.patch(pod, {"metadata": {"finalizers": ["batch.kubernetes.io/job-tracking"]}})
+    playing.set_conditions(cluster, pod, playing.condition(cluster, "Ready", status="False"))
     cluster.api.delete(pod)
     cluster.settle()
     return lambda: cluster.list("Pod")[0]["status"]["phase"]
@@ -250,7 +251,9 @@ def test_an_evicted_pod_is_written_off_once_overdue_on_a_node_that_does_not_answ
     assert phase_now() == "Running"
     cluster.wait(10)
     assert (phase_now(), cluster.state()) == (phase, ("Running", "Started"))
-    assert bool(resources.condition(cluster.list("Pod")[0], "DisruptionTarget")) == (phase == "Failed")
+    said = [(each["type"], each["status"], each["reason"]) for each in cluster.list("Pod")[0]["status"]["conditions"]]
+    assert said[0][0] == "Ready"
+    assert said[1:] == ([("DisruptionTarget", "True", "NodeLost")] if phase == "Failed" else [])
 
 
 def test_a_task_that_would_not_yield_its_folder_gets_no_successor_until_someone_acts(cluster):

@@ -156,3 +156,12 @@ def test_doctor_finds_a_wrong_count_model_and_driver_and_unhealthy_devices(clust
     cluster.put(node("a", 3, healthy=2, **dict(zip(labels, ["Tesla-V100-SXM2-16GB", "535.54.03"], strict=True))))
     found = " ".join(gpus.mismatches(Usage(cluster.api), "t4"))
     assert all(each in found for each in ("1 nodes", "1 of 3 devices unhealthy", "V100", "driver 535.54.03"))
+
+
+def test_each_queue_names_its_pools_flavor_and_one_promised_gpu_is_kept(cluster):
+    cluster.add_pool(1, teams={"vision": 1})
+    flavors = [each["spec"]["resourceGroups"][0]["flavors"][0]["name"] for each in cluster.list("ClusterQueue")]
+    assert flavors == [each["metadata"]["name"] for each in cluster.list("ResourceFlavor")] * 2
+    cluster.put(strangers_pod("a", 1))
+    cluster.settle()
+    assert quotas(cluster) == {"mlyard-t4": 0, "mlyard-t4.vision": 1}

@@ -102,3 +102,11 @@ def test_a_deletion_does_not_wait_for_a_protected_run_that_gave_back_borrowed_gp
     playing.evict(cluster, "job")
     cluster.settle()
     assert (cluster.phases, cluster.list("Submission"), cluster.list("Workload")) == ({A: "Superseded"}, [], [])
+
+
+def test_a_deletion_that_follows_the_lifting_of_protection_at_once_stops_the_run(cluster):
+    cluster.submit(A, protect=True)
+    cluster.put(objects.submission(A))
+    cluster.drop("Submission")
+    cluster.settle()
+    assert cluster.phases == {A: "Superseded"}

@@ -54,11 +54,12 @@ def past(cluster):
         ("[" * 4000, {}, "it is not a JSON object"),
         (json.dumps({f"m{n}": n for n in range(999)})[-4096:], {}, "over 4096 bytes"),
     ],
-    ids=lambda value: str(value)[:20].encode("ascii", "ignore").decode(),
+    ids=["BOM", "not finite", "no numbers", "odd names", "large", "no object", "two objects", "deep", "cut off"],
 )
 def test_only_finite_numbers_become_metrics_and_the_rest_is_named(text, metrics, problem):
     result = results.parse(text, 4096)
     assert list(result.metrics.items()) == list(metrics.items())
+    assert list(map(type, result.metrics.values())) == list(map(type, metrics.values()))
     assert problem in result.problem
     assert bool(problem) == bool(result.problem)
 
@@ -139,7 +140,7 @@ CUT_LOG = LONG_LOG.encode()[-2048:].decode(errors="replace")
         ({"message": '{"a": 1}', "log": 'boom\n{"a": 1}\n'}, {"a": 1}, False, 'boom\n{"a": 1}'),
         ({"message": '{"a": 1}\n', "log": '{"a": 1}\n'}, {}, False, '{"a": 1}\n'),
         ({"message": CUT_LOG, "log": LONG_LOG}, {}, False, CUT_LOG),
-        ({"message": '{"a": ', "log": "boom\n"}, {}, True, "boom"),
+        ({"message": "boom", "log": "boom\nand more\n"}, {}, True, "boom\nand more"),
         ({"message": '{"a": 1}', "log": None}, {"a": 1}, False, ""),
         ({"message": "boom", "log": None}, {}, False, "boom"),
         ({"message": "no such program", "reason": "StartError"}, {}, False, "no such program"),

@@ -264,3 +264,30 @@ def test_a_run_records_its_commit_and_its_owner(cluster, said, submitted, commit
     assert len(cluster.list("Submission")) == (0 if submitted else 1)
     cluster.settle()
     assert cluster.phases == ({} if submitted else {A: "Superseded"})
+
+
+def test_a_run_without_gpus_counts_none_and_says_that_it_was_retried(going):
+    going.end("Failed")
+    going.ask(retried=1)
+    said = {each["reason"]: each["message"] for each in going.link.created if each["kind"] == "Event"}
+    assert (going.run().status.gpus, said["Retried"]) == (0, "retried")
+
+
+def test_a_running_run_that_0_1_0_started_keeps_its_times_and_counts(going):
+    began = going.now
+    going.wait(10)
+    stored = {"phase": "Running", "message": "", "gpus": 4, "startedAt": "2025-12-31T00:00:00Z"}
+    going.api.replace(going.run().reference() | {"status": stored | {"runningSince": resources.stamp(began)}}, "status")
+    going.end()
+    status = going.run().status
+    assert (status.gpus, status.seconds, status.started_at.year, going.starts) == (4, 10, 2025, [A])
+
+
+def test_a_deleted_submission_stays_until_its_run_is_recorded_as_stopped(going):
+    going.refuse(lambda method, kind, _: (method, kind) == ("replace", "Run"))
+    going.drop("Submission")
+    going.drop("JobSet")
+    going.settle()
+    assert len(going.list("Submission")) == 1
+    going.mend()
+    assert going.list("Submission") == []

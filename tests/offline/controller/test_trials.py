@@ -346,3 +346,97 @@ def test_adopt_writes_where_it_takes_effect_and_says_what_it_could_not(repo, dep
     specs = repo.resolve().specs
     service = specs["web"].spec.services["server"]
     assert (service.cpu, service.args, specs["tune"].run_id) == ("500m", ("--threads=2",), run_id)
+
+
+def test_an_evicted_trial_restarts_without_failing_and_keeps_its_servers_own_variables(deploy):
+    web = app(ports={"http": 8080}, cpu=1, env={"MODE": "plain", "KEPT": "1"}, args=["--threads=1"])
+    cluster = deploy(web, parameters={"env.MODE": ["fast"], "args.--threads": ["$2"]}, baseline=False)
+    [job_set] = cluster.list("JobSet")
+    evicted = {"action": "FailJob", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}
+    again = {
+        "name": "evicted",
+        "action": "RestartJobSetAndIgnoreMaxRestarts",
+        "onJobFailureReasons": ["PodFailurePolicy"],
+    }
+    policies = [each["template"]["spec"]["podFailurePolicy"] for each in job_set["spec"]["replicatedJobs"]]
+    assert policies == [{"rules": [evicted]}] * 2
+    assert job_set["spec"]["failurePolicy"] == {
+        "maxRestarts": 0,
+        "restartStrategy": "BlockingRecreate",
+        "rules": [again],
+    }
+    assert job_set["spec"]["successPolicy"]["operator"] == "All"
+    assert variables(job_set, "server").items() >= {("MODE", "fast"), ("KEPT", "1")}
+    assert template_of(job_set, "server")["spec"]["containers"][0]["args"] == ["--threads=$$2"]
+    assert variables(job_set, "client").items() >= {
+        ("MLYARD_BATCH", "1"),
+        ("MLYARD_RESULT_FILE", "/dev/termination-log"),
+    }
+    server = add_pod(cluster, "server", "Failed", terminated={"exitCode": 137})
+    playing.set_conditions(cluster, server, playing.condition(cluster, "DisruptionTarget"))
+    cluster.settle()
+    assert (trial(cluster).phase, trial(cluster).status.stuck_since) == ("Running", None)
+
+
+def test_the_search_keeps_to_its_budget_and_is_over_before_the_best_are_confirmed(repo, deploy):
+    cluster = deploy(parameters={"env.MODE": list("abcdefgh")}, trials=3, parallel=2, confirm=1, maximize="qps")
+    seen = []
+
+    def measure(main):
+        seen.append(
+            sorted(each.spec.purpose for each in Trial.parse_all(cluster.list("Trial")) if not each.status.has_ended)
+        )
+        return {"qps": 0.5, "p99": 9, "errors": 0}
+
+    found = finish(cluster, repo, measure)
+    assert [each["purpose"] for each in found["trials"]] == ["baseline", "search", "search", "confirm"]
+    assert ([each for each in seen if "confirm" in each], found["winner"]["value"]) == ([["confirm"]], 0.5)
+
+
+def test_no_confirmation_starts_while_a_search_trial_is_going(deploy):
+    cluster = deploy(parameters={"env.MODE": ["a"]}, parallel=2)
+    add_pod(cluster, "client", "Succeeded", terminated={"exitCode": 0, "message": '{"qps": 1, "p99": 9, "errors": 0}'})
+    cluster.settle()
+    assert [each["spec"]["purpose"] for each in cluster.list("Trial")] == ["baseline", "search"]
+
+
+def test_a_confirmed_result_wins_over_a_better_one_that_the_budget_left_unconfirmed(repo, deploy):
+    values = iter([100, 99, 98, 10, 10])
+    cluster = deploy(parameters={"env.MODE": ["a", "b"]}, maximize="qps", confirm=1)
+    found = finish(cluster, repo, lambda _: {"qps": next(values), "p99": 9, "errors": 0})
+    assert (len(found["trials"]), found["winner"]["value"]) == (5, 55)
+
+
+def test_a_trial_with_a_gpu_is_of_its_pool_and_its_gpu_is_part_of_its_cost(repo, cluster, deploy):
+    cluster.add_pool(2)
+    cluster.players.remove(playing.job_sets)
+    repo.put(pool(per_node=2, nodes={"names": ["a", "b"]}))
+    deploy(app(ports={"http": 80}, gpus=1, cpu=1), parameters={"cpu": [2]})
+    assert cluster.list("JobSet")[0]["metadata"]["labels"][resources.POOL] == "t4"
+    play(cluster, lambda _: {"qps": 1})
+    cluster.settle()
+    assert trial(cluster).status.metrics["cost"] == pytest.approx(1.04)
+
+
+def test_a_stale_read_starts_no_trial_again(deploy):
+    cluster = deploy(settle=False)
+    cluster.refuse(lambda method, kind, _: (method, kind) == ("create", "JobSet"))
+    cluster.settle()
+    cluster.stale = {"Trial"}
+    cluster.set_status(trial(cluster).reference(), phase="Failed")
+    cluster.mend()
+    assert trial(cluster).name not in [
+        each["metadata"]["name"] for each in cluster.link.created if each["kind"] == "JobSet"
+    ]
+
+
+def test_an_experiment_learns_from_those_that_it_names(repo, deploy):
+    def measure(main):
+        threads = int(main["args"][0].rpartition("=")[2])
+        return {"qps": 1000 - 10 * (threads - 7) ** 2, "p99": 9, "errors": 0}
+
+    fields = {"parameters": {"args.--threads": list(range(1, 13))}, "maximize": "qps", "baseline": False, "confirm": 0}
+    cluster = deploy(algorithm="grid", **fields)
+    finish(cluster, repo, measure)
+    found = finish(deploy(learnFrom=["tune"], trials=1, **fields), repo, measure)
+    assert found["winner"]["parameters"] == {"args.--threads": "7"}

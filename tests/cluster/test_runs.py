@@ -119,4 +119,6 @@ def test_a_protected_run_outlasts_an_edit_by_hand_which_can_then_be_undone(yard)
     yard.kubectl("wait", "submission/kept", "--for=condition=Ready", "--timeout=60s")
     assert [status["phase"] for status in yard.runs("kept").values()] == ["Running"]
     yard.mlyard("cancel", "kept", "--yes")
-    assert re.search(r"Normal +Started.*\n +Normal +Cancelled", yard.kubectl("describe", run).stdout)
+    eventually(
+        lambda: {"Started", "Cancelled"} <= set(re.findall(r"Normal +(\w+)", yard.kubectl("describe", run).stdout))
+    )

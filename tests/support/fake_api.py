@@ -37,7 +37,6 @@ class FakeApi:
     def create(self, obj, *, dry_run=False, exist_ok=False):
         stored, number = _copied(obj), str(next(self._numbers))
         given = {"uid": number, "generation": 1, "creationTimestamp": resources.stamp(resources.now())}
-        given["name"] = stored["metadata"].get("generateName", "") + number
         stored["metadata"] = given | stored["metadata"] | {"resourceVersion": number}
         if _key(stored) in self.objects:
             if exist_ok:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import time
 from collections.abc import Callable, Sequence
 from http import HTTPStatus
 
@@ -169,7 +170,8 @@ class Applier:
         reference, stamp = subject.reference(), resources.stamp(self._now)
         event = {
             "kind": "Event",
-            "metadata": {"generateName": f"{name}-", "namespace": namespace},
+            # Named as client-go names them, Events of one second are listed in their order.
+            "metadata": {"name": f"{name}.{time.time_ns():x}", "namespace": namespace},
             "involvedObject": {"apiVersion": reference["apiVersion"], "kind": kind, **reference["metadata"]},
             "type": "Warning" if is_worrying else "Normal",
             "reason": reason,

@@ -3,8 +3,6 @@
 import contextlib
 import random
 
-import pytest
-
 from mlyard.api import resources
 from mlyard.api.base import Reason
 from mlyard.cluster.nodes import usage
@@ -91,10 +89,12 @@ class History:
         self.cluster.wait(10)
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_no_run_is_repeated_or_stopped_unasked_no_quota_leaks_and_every_run_ends(cluster, seed, real_server):
-    if real_server and seed >= 2:
-        pytest.skip("two histories are enough to compare the API servers")
+def pytest_generate_tests(metafunc):
+    # Two histories are enough to compare the API servers.
+    metafunc.parametrize("seed", range(2 if metafunc.config.getoption("--real-api") else 40))
+
+
+def test_no_run_is_repeated_or_stopped_unasked_no_quota_leaks_and_every_run_ends(cluster, seed):
     history = History(cluster, seed)
     for _ in range(STEPS):
         history.step()

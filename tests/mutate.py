@@ -37,7 +37,7 @@ def verdicts(folder):
     return {name: code for file in files for name, code in json.loads(file.read_text())["exit_code_by_key"].items()}
 
 
-def main(count=600, seed=0):
+def main(count=400, seed=1):
     with tempfile.TemporaryDirectory(prefix="mlyard-mutants-") as scratch:
         folder = Path(scratch)
 

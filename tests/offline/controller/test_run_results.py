@@ -235,3 +235,17 @@ def test_runs_are_shown_side_by_side_with_users_text_as_text_and_no_secret(repo,
     [(_, page)] = fetched(repo, lambda: api, "/apps/train")
     assert [each for each in ("[b]&lt;i&gt;", "0.123457", "&lt;b&gt;", "&lt;u&gt;[secret]") if each not in page] == []
     assert [each for each in ("<i>", "<b>", "<u>", "hunter22") if each in page] == []
+
+
+@pytest.mark.parametrize("seen", ["ended", "running", "not at all"])
+def test_a_success_is_confirmed_by_a_live_read_unless_every_pod_was_seen_to_end(going, seen):
+    reads = []
+    if seen == "running":
+        pod = going.add_pod("chief", 0, spec=objects.pod_spec(nodeName="a"))
+        going.settle()
+        going.api.delete(pod, gracePeriodSeconds=0)
+    exits(going, "chief", 0, '{"a": 1}', nodeName="a")
+    going.stale = set() if seen == "ended" else {"Pod"}
+    going.link.before = lambda method, kind, _: reads.append((method, kind))
+    going.end()
+    assert (past(going).metrics, ("pages", "Submission") in reads) == ({"a": 1}, seen != "ended")

@@ -1,5 +1,7 @@
 """Decide what becomes of one Run. What has happened is written to it before the JobSet that shows it is deleted."""
 
+import dataclasses
+
 from mlyard.api import Phase
 from mlyard.api.base import Reason
 from mlyard.api.runs import Run, RunStatus
@@ -11,6 +13,7 @@ from mlyard.controller.decisions import (
     history,
     launching,
     outcomes,
+    placing,
     results,
     starting,
     workloads,
@@ -38,10 +41,23 @@ def decide(job: Job, stored: Run) -> list[Step]:
         return [Step(stored, _record(stored, run) + step.actions, step.look_again, step.request)]
 
     todo = _tend(job, stored, run, launch, must_stop=_must_stop(job, run, launch, is_retried=is_retried))
+    if _has_plainly_succeeded(job, stored, launch):
+        todo = [dataclasses.replace(action, irreversible=False) for action in todo]
     if todo or not run.status.to_notify:
         return [Step(stored, todo or history.trim(job, run), look_again)]
     is_last_try = (job.now - (run.status.ended_at or job.now)).total_seconds() >= _SECONDS_TO_NOTIFY
     return [Step(stored, [Notify(run, is_last_try), *_record(stored, run.with_status(to_notify=False))])]
+
+
+def _has_plainly_succeeded(job: Job, stored: Run, launch: Launch | None) -> bool:
+    """Say whether the run's own JobSet and all its pods were seen to end well. A live read could add nothing."""
+    if not (launch and launch.job_set and launch.end and launch.end.has_succeeded and job.is_current(stored)):
+        return False
+    its_pods = job.pods_of(stored.name)
+    is_its_own = stored.phase is Phase.RUNNING and stored.status.launch == launch.id
+    return (
+        is_its_own and placing.are_placed(launch.job_set, its_pods) and set(map(pods.phase, its_pods)) == {"Succeeded"}
+    )
 
 
 def _must_stop(job: Job, run: Run, launch: Launch | None, *, is_retried: bool) -> bool:

@@ -170,6 +170,10 @@ def key_of(obj: Object) -> Key:
     return obj["kind"], obj["metadata"].get("namespace"), obj["metadata"]["name"]
 
 
+def namespaced_name(obj: Object) -> tuple[str, str]:
+    return obj["metadata"]["namespace"], obj["metadata"]["name"]
+
+
 def is_protected(obj: Object) -> bool:
     return annotations_of(obj).get(PROTECT) == "true"
 

@@ -87,7 +87,7 @@ class Applier:
         if problem:
             status = subject.status.with_condition(STALLED, True, Reason.ERROR, problem, self._now)
             self._announce(subject, Reason.ERROR, problem, is_worrying=True)
-        with contextlib.suppress(_OutdatedError, ApiError):
+        with contextlib.suppress(_OutdatedError):
             self._take(Patch(subject.reference(), {"status": {"conditions": status.dump()["conditions"]}}, "status"))
 
     def _take(self, action: Action) -> None:

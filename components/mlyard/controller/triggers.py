@@ -95,7 +95,7 @@ class Triggers:
 def _job_of(obj: Object) -> Name | None:
     labels = resources.labels_of(obj)
     if obj["kind"] == "Submission":
-        return obj["metadata"]["namespace"], obj["metadata"]["name"]
+        return resources.namespaced_name(obj)
     if obj["kind"] in _OF_A_JOB and resources.RUN_ID in labels and resources.NAME in labels:
         return obj["metadata"]["namespace"], labels[resources.NAME]
     return None

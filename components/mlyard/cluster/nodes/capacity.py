@@ -67,10 +67,13 @@ class Capacity:
         return f"its pods start together, each on one node, and there is room for {' and '.join(short)}"
 
     def take(self, placement: Iterable[GangRole]) -> None:
+        self._add_placement(placement, -1)
+
+    def _add_placement(self, placement: Iterable[GangRole], times: int) -> None:
         for role in placement:
             needs = requests.requests_of(role.spec)
             for node, count in (role.nodes or {}).items():
-                self._add(node, needs, -count)
+                self._add(node, needs, count * times)
 
     def take_what_fits(self, role: GangRole) -> None:
         """Take room for pods that are on their way, on the nodes that were planned for them if those still have it."""
@@ -92,10 +95,7 @@ class Capacity:
         for role in sorted(roles, key=_largest_first):
             placement.append(role.but(nodes=self._spread(role, prefer)))
             self.take(placement[-1:])
-        for role in placement:
-            needs = requests.requests_of(role.spec)
-            for node, count in (role.nodes or {}).items():
-                self._add(node, needs, count)
+        self._add_placement(placement, 1)
         return tuple(placement)
 
     def _spread(self, role: GangRole, prefer: Preference | None) -> dict[str, int]:

@@ -34,12 +34,10 @@ class PodUsage(NamedTuple):
     @classmethod
     def of(cls, pod: Object) -> "PodUsage":
         labels, requests = resources.labels_of(pod), requests_of(pod["spec"])
-        name = labels.get(resources.NAME, pod["metadata"]["name"])
-        run = resources.run_name(name, labels[resources.RUN_ID]) if resources.RUN_ID in labels else None
         return cls(
             namespace=pod["metadata"]["namespace"],
-            name=name,
-            job_set=labels.get(resources.TRIAL, run),
+            name=pods.spec_name(pod),
+            job_set=pods.job_set_name(pod),
             role=pods.role(pod),
             node=pod["spec"].get("nodeName"),
             requests=requests,

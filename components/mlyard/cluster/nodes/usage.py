@@ -118,7 +118,7 @@ class Usage:
 
         A server counts with all its replicas, so that no job takes the GPU that one gives up while it rolls out.
         """
-        admitted = {resources.key_of(each)[1:] for each in self.workloads_of(pool) if is_admitted(each)}
+        admitted = {resources.namespaced_name(each) for each in self.workloads_of(pool) if is_admitted(each)}
         held = collections.Counter[tuple[str, str]]()
         for hold in self.held(pool, resource):
             if hold.pod.is_elastic or (hold.pod.namespace, hold.pod.job_set) not in admitted:

@@ -97,6 +97,18 @@ def role(pod: Object) -> str | None:
     return labels.get(resources.SERVICE) or labels.get(resources.TASK_ROLE)
 
 
+def spec_name(pod: Object) -> str:
+    """Return the name of its spec, or else its own."""
+    return str(resources.labels_of(pod).get(resources.NAME, pod["metadata"]["name"]))
+
+
+def job_set_name(pod: Object) -> str | None:
+    """Return the name of its run or trial, which that one's JobSet and Workload share."""
+    labels = resources.labels_of(pod)
+    run = resources.run_name(spec_name(pod), labels[resources.RUN_ID]) if resources.RUN_ID in labels else None
+    return labels.get(resources.TRIAL, run)
+
+
 def index(pod: Object) -> int:
     labels = resources.labels_of(pod)
     written = labels.get(resources.INSTANCE) or labels.get(resources.EXECUTOR_ID) or labels.get(resources.TASK_INDEX)

@@ -57,7 +57,7 @@ def decide(observed: ObservedCluster) -> Decision:
 class _Pass:
     def __init__(self, observed: ObservedCluster) -> None:
         self._observed, self._usage, self._decision = observed, observed.usage, Decision()
-        self._workloads = {_name_of(each): each for each in observed.usage.workloads}
+        self._workloads = {resources.namespaced_name(each): each for each in observed.usage.workloads}
         self._room = _free_capacity(observed)
         self._queues_with_a_head: set[str] = set()
         # Room only shrinks during a pass, so pods that did not fit need not be tried again.
@@ -175,18 +175,16 @@ def _free_capacity(observed: ObservedCluster) -> Capacity:
     begun = {(pod.namespace, pod.name) for pod in ours if not (pod.is_gated or pod.has_ended)}
     holders = [each for each in observed.job_sets if not (placing.is_over(each) or resources.is_leaving(each))]
     holders += [
-        each for each in observed.services if resources.GANG in resources.labels_of(each) and _name_of(each) in begun
+        each
+        for each in observed.services
+        if resources.GANG in resources.labels_of(each) and resources.namespaced_name(each) in begun
     ]
     for holder in holders:
         for role in placing.plan_of(holder):
-            if (missing := role.pods - placed[*_name_of(holder), role.role]) > 0:
+            if (missing := role.pods - placed[*resources.namespaced_name(holder), role.role]) > 0:
                 room.take_what_fits(role.but(pods=missing))
-    seen = set(map(_name_of, holders))
+    seen = set(map(resources.namespaced_name, holders))
     for name, placement in observed.granted.items():
         if name not in seen:
             room.take(placement)
     return room
-
-
-def _name_of(obj: Object) -> Name:
-    return obj["metadata"]["namespace"], obj["metadata"]["name"]

@@ -9,6 +9,7 @@ from mlyard.api.base import Time
 from mlyard.api.experiments import Experiment, Trial
 from mlyard.api.runs import Run
 from mlyard.api.submissions import Submission
+from mlyard.cluster.workloads import pods
 from mlyard.controller.decisions.requests import Verdict
 from mlyard.tuning.goals import Observation
 
@@ -83,14 +84,9 @@ class Job:
 
     def pods_of(self, name: str) -> list[Object]:
         """Return the pods of the run or the trial of this name."""
-        return [pod for pod in self.pods if _job_set_name(pod) == name]
+        return [pod for pod in self.pods if pods.job_set_name(pod) == name]
 
     def trials_of(self, experiment: Experiment) -> list[Trial]:
         run_id = experiment.metadata.labels[resources.RUN_ID]
         own = (trial for trial in self.trials if trial.metadata.labels[resources.RUN_ID] == run_id)
         return sorted(own, key=lambda trial: trial.spec.number)
-
-
-def _job_set_name(pod: Object) -> str:
-    labels = resources.labels_of(pod)
-    return labels.get(resources.TRIAL) or resources.run_name(labels[resources.NAME], labels[resources.RUN_ID])

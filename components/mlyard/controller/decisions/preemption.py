@@ -42,14 +42,14 @@ def plan(now: Usage, room: Capacity, roles: Sequence[GangRole], among: list[Obje
     freed, victims = room.copy(), []
     # Those that are stopping already come first, so that a second pass does not choose others.
     for workload in sorted(among, key=lambda each: not requests.is_evicted(each)):
-        freed.release(pods[resources.key_of(workload)[1:]])
+        freed.release(pods[resources.namespaced_name(workload)])
         victims.append(workload)
         if placement := freed.find(roles):
             break
     else:
         return None
     nodes = {node for role in placement for node in role.nodes or ()}
-    needed = [each for each in victims if any(pod.node in nodes for pod in pods[resources.key_of(each)[1:]])]
+    needed = [each for each in victims if any(pod.node in nodes for pod in pods[resources.namespaced_name(each)])]
     return Plan([each for each in needed if not requests.is_evicted(each)], placement)
 
 

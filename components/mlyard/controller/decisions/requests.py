@@ -7,6 +7,7 @@ import functools
 from mlyard.api import Object, resources
 from mlyard.api.base import Time
 from mlyard.api.queues import GangRole, Queue
+from mlyard.cluster.nodes import usage
 
 STOOD_ASIDE = f"{resources.GROUP}/stood-aside"
 """Annotates a Workload that gave its quota back for lack of a node. Room is kept for it until it has started."""
@@ -53,7 +54,7 @@ class Verdict:
 
 
 def is_evicted(workload: Object | None) -> bool:
-    return bool(workload and workload.get("status", {}).get("admission") and resources.condition(workload, "Evicted"))
+    return bool(workload and usage.is_admitted(workload) and resources.condition(workload, "Evicted"))
 
 
 def has_its_turn(workload: Object | None) -> bool:

@@ -33,6 +33,7 @@ AllowOption = Annotated[
 VerboseOption = Annotated[
     bool, typer.Option("--verbose", "-v", help="Show Pulumi's own output, which otherwise goes to .mlyard/logs.")
 ]
+FullOption = Annotated[bool, typer.Option("--full", help="Send every resource through Pulumi, changed or not.")]
 _MOST_STEPS = 3
 _DELETE_DATA = typer.Option("--delete-data", help="Also delete volumes, stored images and the record of runs.")
 
@@ -43,9 +44,10 @@ def up(
     allow: AllowOption = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", hidden=True)] = True,
     verbose: VerboseOption = False,
+    full: FullOption = False,
 ) -> None:
     """Make the cluster match the files. It waits for servers, and never for jobs. A PULUMI_FLAG implies --verbose."""
-    _update(stack, flags or [], allow or [], None, verbose)
+    _update(stack, flags or [], allow or [], None, verbose=verbose, full=full)
 
 
 def recover(
@@ -60,7 +62,7 @@ def recover(
         question = f"The stack is locked by {lock.holder}. Are you sure that this update is dead?"
         return yes or not sys.stdin.isatty() or typer.confirm(question, err=True)
 
-    _update(stack, [], allow or [], takes_over, verbose)
+    _update(stack, [], allow or [], takes_over, verbose=verbose, full=True)
 
 
 def destroy(
@@ -97,7 +99,9 @@ def env(stack: StackOption = "local", output: FormatOption = Format.TEXT) -> Non
         print("\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items()))
 
 
-def _update(name: str, flags: list[str], allow: list[Guard], takes_over: "TakesOver | None", verbose: bool) -> None:
+def _update(
+    name: str, flags: list[str], allow: list[Guard], takes_over: "TakesOver | None", *, verbose: bool, full: bool
+) -> None:
     from mlyard.cluster.workloads import status
     from mlyard.infra.engine import updates
     from mlyard.infra.guards import commits
@@ -107,7 +111,7 @@ def _update(name: str, flags: list[str], allow: list[Guard], takes_over: "TakesO
         # The program runs the guards again, for the sake of plain `pulumi up`.
         os.environ[commits.ALLOW] = ",".join(allow)
     api, stack = connection.ready_to_deploy(name, set_egress=True)
-    updates.up(api, connection.engine_of(stack), stack, flags, takes_over, verbose=verbose)
+    updates.up(api, connection.engine_of(stack), stack, flags, takes_over, verbose=verbose, full=full)
     rows = status.rows(api, stack)
     if rows:
         print_table(status_table(rows))

@@ -22,6 +22,7 @@ from mlyard.infra.engine.state import State
 from mlyard.infra.images import mirror
 from mlyard.infra.images.image import Code, Image, Promoted
 from mlyard.infra.platform import Platform
+from mlyard.infra.reconciler import Reconciler
 from mlyard.infra.registry import Registry, encoded
 from mlyard.infra.waiting import Waiter
 from mlyard.pods import images
@@ -93,7 +94,10 @@ class Site(Component):
         if stack.settings.cluster.platform:
             image, descriptions = self.controller_image(), recovery.release_descriptions(self.change)
             self.platform = Platform(self.target, foundation.ready, image, self._below, descriptions=descriptions)
-        self._finish(None, self.basics, *([self.platform.ready] if self.platform else []), namespace=self.namespace)
+        parts = [self.platform.ready] if self.platform else []
+        if stack.settings.source:
+            parts.append(Reconciler(self.target, held, self.registry, self.basics, self._below).ready)
+        self._finish(None, self.basics, *parts, namespace=self.namespace)
 
     def image(self, context: BuildContext, promoted: Promoted | None = None) -> Image:
         """Return the image of a build context. Specs that share a context share the image."""

@@ -9,6 +9,7 @@ from mlyard.model.base import Model
 from mlyard.model.ci import Ci
 from mlyard.model.containers import SecretName, SecretRef, as_kubectl_reads
 from mlyard.model.pools import Pool
+from mlyard.model.source import Source
 
 LOCAL_STACK = "local"
 SANDBOX_CONTEXT = "mlyard-sandbox"
@@ -221,6 +222,8 @@ class StackSettings(Model):
     """The Pulumi Cloud organization that holds the state. Without it, each person may get a state of their own."""
     ci: Ci | None = None
     """With this, the workflows preview, deploy and check the stack."""
+    source: Annotated[Source | None, values.short_for("git", Source | str | None)] = None
+    """With this, the stack follows a Git branch from inside its cluster."""
     gpu_operator: Annotated[dict[str, Any], pydantic.AfterValidator(as_kubectl_reads)] = pydantic.Field(default={})
     """Helm values for NVIDIA's GPU Operator, merged over mlyard's, such as `{driver: {enabled: false}}`."""
 

@@ -47,6 +47,7 @@ def up(
     takes_over: TakesOver | None,
     *,
     verbose: bool = False,
+    full: bool = False,
 ) -> None:
     """Guard, recover, update and wait. `takes_over` decides on a lock whose owner may be on another machine."""
     objects = render.objects(stack)

@@ -3,6 +3,7 @@ BIN := .venv/bin
 UV := $(shell command -v uv || echo .uv/bin/uv)
 FUZZ_SECONDS ?= 180
 CONTROLLER := components/mlyard/controller
+RECONCILER := components/mlyard/reconciler
 PYTHON ?= >=3.11.4
 
 .PHONY: not-under-sudo install up test check test-api test-cluster acceptance benchmark fuzz docs lock pins
@@ -54,11 +55,13 @@ docs: .venv/.installed  ## What is generated from the models and the commands
 	$(BIN)/mlyard schema --write
 	$(BIN)/python docs/reference.py
 
-lock: | $(UV)  ## Update the locks after editing pyproject.toml or the controller's requirements.in
+lock: | $(UV)  ## Update the locks after editing pyproject.toml or a requirements.in
 	$(UV) pip compile --quiet --universal --python-version 3.11.4 --no-header --no-annotate \
 		--extra dev pyproject.toml --output-file requirements.lock
 	$(UV) pip compile --quiet --python-version 3.11 --python-platform linux --no-header --no-annotate \
 		--constraints requirements.lock $(CONTROLLER)/requirements.in --output-file $(CONTROLLER)/requirements.txt
+	$(UV) pip compile --quiet --python-version 3.11.4 --python-platform linux --no-header --no-annotate \
+		--constraints requirements.lock pyproject.toml $(RECONCILER)/requirements.in --output-file $(RECONCILER)/requirements.txt
 
 pins: .venv/.installed  ## Pin the checksums of the tools' releases, after editing tools/catalog.py; needs the internet
 	$(BIN)/python -m mlyard.tools.pin_checksums

@@ -18,6 +18,7 @@ from mlyard.cli import (
     files,
     jobs,
     live,
+    reconcile,
     reports,
     sandbox,
     secrets,
@@ -32,6 +33,7 @@ for command in (
     *(files.init, files.new, files.validate, files.render, files.import_file, files.schema, files.catalog),
     *(reports.diff, editing.set_fields, editing.resize, editing.rerun, editing.promote, workflows.workflows),
     *(deploy.up, reports.preview, reports.drift, deploy.recover, deploy.destroy, deploy.env),
+    *(reconcile.reconcile, reconcile.updates, reconcile.suspend, reconcile.resume),
     *(live.status, live.gpus, live.logs, live.wait, live.open_port, live.shell, ui.ui, live.doctor),
     *(jobs.submit, jobs.cancel, jobs.retry, jobs.trigger, jobs.clear, copying.ls, copying.cp),
 ):

@@ -72,13 +72,15 @@ def destroy(
 ) -> None:
     """Stop and remove what the stack runs. Protected volumes, stored images and the record of runs stay."""
     from mlyard.infra.engine import updates
-    from mlyard.operations import connection
+    from mlyard.operations import connection, following
 
     api, deployed = connection.open_stack(stack)
     if not yes and sys.stdin.isatty():
         data = "and delete all its data" if delete_data else "but keep its protected data"
         typer.confirm(f"Remove stack {stack} from {deployed.context}, {data}?", abort=True, err=True)
-    updates.destroy(api, connection.engine_of(deployed), deployed, delete_data=delete_data)
+    with following.turn(api, deployed):
+        updates.destroy(api, connection.engine_of(deployed), deployed, delete_data=delete_data)
+        following.forget(api, deployed)
     if not delete_data:
         say("Kept: protected volumes, stored images and the record of runs. `--delete-data` deletes them too.")
 
@@ -105,13 +107,17 @@ def _update(
     from mlyard.cluster.workloads import status
     from mlyard.infra.engine import updates
     from mlyard.infra.guards import commits
-    from mlyard.operations import connection
+    from mlyard.operations import connection, following
 
     if allow:
         # The program runs the guards again, for the sake of plain `pulumi up`.
         os.environ[commits.ALLOW] = ",".join(allow)
     api, stack = connection.ready_to_deploy(name, set_egress=True)
-    updates.up(api, connection.engine_of(stack), stack, flags, takes_over, verbose=verbose, full=full)
+    following.prepare(stack, connection.reading_engine(stack))
+    with following.turn(api, stack, takes_over) as takes_over:
+        updates.up(api, connection.engine_of(stack), stack, flags, takes_over, verbose=verbose, full=full)
+        if not (stack.settings.source or flags):
+            following.forget(api, stack)
     rows = status.rows(api, stack)
     if rows:
         print_table(status_table(rows))
@@ -121,7 +127,7 @@ def _update(
 def _say_what_next(stack: "ResolvedStack", rows: list["Row"]) -> None:
     from mlyard.api import Phase
 
-    steps: dict[str, str] = {}
+    steps = {"updates": "see what has come of each commit"} if stack.settings.source else {}
     tuners = [row.name for row in rows if row.category == "experiments"]
     jobs = [row for row in rows if row.run_id and row.name not in tuners]
     if failed := next((row.name for row in jobs if row.state == Phase.FAILED), None):

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from mlyard.cli import output as show
+from mlyard.cli import reconcile
 from mlyard.cli.output import (
     BrowserOption,
     Format,
@@ -38,6 +39,7 @@ def status(
     output: FormatOption = Format.TEXT,
 ) -> None:
     """Show the state of each deployed spec, and the cause if it is in trouble. Given a job, also list its runs."""
+    from mlyard.cluster import following
     from mlyard.cluster.workloads import status as states
     from mlyard.cluster.workloads import submissions
     from mlyard.operations import connection
@@ -48,17 +50,22 @@ def status(
     while True:
         rows = states.rows(api, deployed, names)
         notice = states.notice(api, deployed, has_rows=bool(rows))
-        # A running job's seconds are no news.
-        if (news := ([dataclasses.replace(row, history=()) for row in rows], notice)) != shown:
+        source = None if names else following.of_stack(api, deployed)
+        # A running job's seconds are no news, and nor is another look at the branch.
+        if (news := ([dataclasses.replace(row, history=()) for row in rows], notice, source and source.news)) != shown:
             if output is Format.JSON:
                 specs = [dataclasses.asdict(row, dict_factory=_in_camel_case) for row in rows]
-                print(json.dumps({"stack": stack, "specs": specs}, indent=None if watch else 2))
+                more = {"source": source.as_json(source.record.updates)} if source else {}
+                print(json.dumps({"stack": stack, "specs": specs, **more}, indent=None if watch else 2))
             else:
                 if watch and shown is not None:
                     print("\x1b[H\x1b[2J" if sys.stdout.isatty() else "\n", end="")
                 print_table(show.status_table(rows))
                 for row in rows if names else ():
                     show.print_details(row)
+                if source:
+                    print()
+                    reconcile.print_following(source)
             sys.stdout.flush()
             if notice:
                 say(notice)

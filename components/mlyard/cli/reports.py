@@ -1,5 +1,6 @@
 """Define the commands that report what would change, or what has drifted."""
 
+import contextlib
 import enum
 from typing import TYPE_CHECKING, Annotated
 
@@ -67,10 +68,12 @@ def drift(
 ) -> None:
     """Name what was changed or deleted by hand since the last `up`, and exit 3 if anything was."""
     from mlyard.infra.engine import updates
-    from mlyard.operations import connection
+    from mlyard.operations import connection, following
 
     api, deployed = connection.open_stack(stack)
-    found = [each.described() for each in updates.drift(api, connection.reading_engine(deployed), repair=repair)]
+    # A login that only reads cannot take a turn, and needs none.
+    with following.turn(api, deployed) if repair else contextlib.nullcontext():
+        found = [each.described() for each in updates.drift(api, connection.reading_engine(deployed), repair=repair)]
     if output is Format.JSON:
         print_json({"stack": stack, "drift": found, "repaired": repair and bool(found)})
     elif found:

@@ -151,6 +151,14 @@ class History:
         name = self._ask("rev-parse", "--symbolic-full-name", ref)
         return not name or name.startswith("refs/tags/")
 
+    def head_is_at(self, refs: str) -> bool:
+        """Say whether any ref that matches the pattern is at the commit that is checked out."""
+        return bool(self._git("for-each-ref", "--points-at=HEAD", refs))
+
+    def common_folder(self) -> Path:
+        """Return the `.git` folder that has the commits and the branches, even from a linked work tree."""
+        return (self.root / self._git("rev-parse", "--git-common-dir")).resolve()
+
     def time_of(self, commit: str) -> int:
         return int(self._git("log", "-1", "--no-show-signature", "--format=%ct", commit, "--"))
 

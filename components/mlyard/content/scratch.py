@@ -13,12 +13,18 @@ import shutil
 import tempfile
 from pathlib import Path
 
+PARENT_VARIABLE = "MLYARD_SCRATCH"
 _PREFIX = "mlyard-scratch-"
 _LOCK = "lock"
 
 
 def folder() -> Path:
-    return Path(tempfile.mkdtemp(dir=_root()))
+    made = Path(tempfile.mkdtemp(dir=_root()))
+    if PARENT_VARIABLE in os.environ:
+        # That folder is shown to the reconciler's workshop, which may run as another user.
+        for each in (made, made.parent):
+            each.chmod(0o755)
+    return made
 
 
 def discard() -> None:
@@ -31,7 +37,7 @@ def discard() -> None:
 @functools.cache
 def _root() -> Path:
     _remove_abandoned()
-    root = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
+    root = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=_parent())).resolve()
     # The file gets its name only once it is locked, and stays open until the process ends.
     descriptor, unnamed = tempfile.mkstemp(dir=root)
     fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -40,8 +46,12 @@ def _root() -> Path:
     return root
 
 
+def _parent() -> Path:
+    return Path(os.environ.get(PARENT_VARIABLE) or tempfile.gettempdir())
+
+
 def _remove_abandoned() -> None:
-    for root in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+    for root in _parent().glob(f"{_PREFIX}*"):
         with contextlib.suppress(OSError):
             if root.lstat().st_uid == os.getuid():
                 with (root / _LOCK).open("r+") as lock:

@@ -11,8 +11,9 @@ import uuid
 from pythonjsonlogger.json import JsonFormatter
 
 from mlyard.api import resources
+from mlyard.cluster import leases
 from mlyard.cluster.api import Api
-from mlyard.controller import health, leases, metrics, result_service
+from mlyard.controller import health, metrics, result_service
 from mlyard.controller.manager import Manager
 
 

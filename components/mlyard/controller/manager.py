@@ -3,10 +3,10 @@
 import threading
 
 from mlyard.cluster.api import Api
+from mlyard.cluster.leases import Lease
 from mlyard.controller import cache
 from mlyard.controller.cache import Cache
 from mlyard.controller.decisions.admission import Name
-from mlyard.controller.leases import Lease
 from mlyard.controller.loops import Loops, Outcome
 from mlyard.controller.triggers import Triggers
 from mlyard.controller.work_queue import WorkQueue

@@ -20,26 +20,30 @@ _CUT = "\n_Cut to fit. `mlyard diff --objects` prints all of it._\n"
 
 
 def as_text(report: Report, *, objects: bool = False) -> str:
-    lines = [f"Compared with {report.base}.", *(f"Note: {note}" for note in report.notes)]
+    said = [f"Compared with {report.base}.", *(f"Note: {note}" for note in report.notes)]
     for stack in report.stacks:
-        lines += ["", f"{stack.name}: {summary(stack)}", *(f"  ! {note}" for note in stack.notes)]
-        width = max((len(change.kind + change.name) + 1 for change in stack.changes), default=0)
-        for change in stack.changes:
-            subject = f"{change.kind} {change.name}"
-            start = f"  {change.effect:<12}  {subject:<{width}}  "
-            first, *others = change.causes or [""]
-            lines += [start + first, *(" " * len(start) + cause for cause in others)]
-            lines += [f"  {'':<12}  ! {note}" for note in change.notes]
-        lines += [f"  {verb:<12}  {image}" for verb, images in _images(stack) for image in images]
-        for pool in stack.pools if stack.changes else ():
-            asked, capacity, cost = _cells(pool)
-            gpus = "simulated GPUs" if pool.simulated else "GPUs"
-            price = f", {cost} an hour" if cost else ""
-            lines.append(f"  {'pool':<12}  {pool.name}: asks {asked} of {capacity} {gpus}{price}")
+        said += ["", f"{stack.name}: {summary(stack)}", *(f"  {line}" for line in lines(stack))]
         if objects:
-            lines += ["", *(line for change in stack.changes for line in change.diff.splitlines())]
-    lines += ["", "Pulumi's preview:", *report.pulumi.splitlines()] if report.pulumi else []
-    return "\n".join(map(printable, lines))
+            said += ["", *(line for change in stack.changes for line in change.diff.splitlines())]
+    said += ["", "Pulumi's preview:", *report.pulumi.splitlines()] if report.pulumi else []
+    return "\n".join(map(printable, said))
+
+
+def lines(stack: StackReport) -> Iterator[str]:
+    yield from (f"! {note}" for note in stack.notes)
+    width = max((len(change.kind + change.name) + 1 for change in stack.changes), default=0)
+    for change in stack.changes:
+        subject = f"{change.kind} {change.name}"
+        start = f"{change.effect:<12}  {subject:<{width}}  "
+        first, *others = change.causes or [""]
+        yield from (start + first, *(" " * len(start) + cause for cause in others))
+        yield from (f"{'':<12}  ! {note}" for note in change.notes)
+    yield from (f"{verb:<12}  {image}" for verb, images in _images(stack) for image in images)
+    for pool in stack.pools if stack.changes else ():
+        asked, capacity, cost = _cells(pool)
+        gpus = "simulated GPUs" if pool.simulated else "GPUs"
+        price = f", {cost} an hour" if cost else ""
+        yield f"{'pool':<12}  {pool.name}: asks {asked} of {capacity} {gpus}{price}"
 
 
 def as_markdown(report: Report, most_bytes: int = COMMENT_BYTES) -> str:

@@ -77,17 +77,22 @@ def of_settings(stack: ResolvedStack) -> Summary:
         mode="json", by_alias=True, include=_SETTINGS_OF_OBJECTS, exclude={"cluster": {"egress"}}
     )
     notify = {"mlyard:notify": _digest(settings.notify.model_dump_json().encode())} if settings.notify else {}
-    builds_controller = settings.cluster.platform and not settings.images.controller
+    source = {"mlyard:source": _digest(settings.source.model_dump_json().encode())} if settings.source else {}
+    builds = []
+    if settings.cluster.platform and not settings.images.controller:
+        builds.append(_name(images.controller(stack)))
+    if settings.source and settings.source.in_cluster and not settings.source.image:
+        builds.append(_name(images.reconciler(stack)))
     return Summary(
         kind="Stack",
         fields={f"mlyard:{path}": value for path, value in _flat(fields)} | {"project": stack.project},
         parts=[],
-        inputs=_secrets(stack, settings.secrets) | notify,
+        inputs=_secrets(stack, settings.secrets) | notify | source,
         uses=[],
         asks={},
         offers=0,
         price=None,
-        builds=[_name(images.controller(stack))] if builds_controller else [],
+        builds=builds,
         copies=[],
     )
 

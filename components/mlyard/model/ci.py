@@ -34,8 +34,11 @@ def _pinned_step(step: dict[str, Any]) -> dict[str, Any]:
 
 def _backend_url(url: str) -> str:
     if not re.fullmatch(r"[a-z0-9]+://[^\s@${}]+", url):
-        raise ValueError("must be a URL without a password, such as s3://bucket; put any other under envSecrets")
+        raise ValueError("must be a URL without a password, such as s3://bucket; give any other as a secret variable")
     return url
+
+
+BackendUrl = Annotated[str, pydantic.AfterValidator(_backend_url)]
 
 
 class Ci(Model):
@@ -45,7 +48,7 @@ class Ci(Model):
     """The label, or labels, of a runner that reaches the cluster."""
     after: tuple[str, ...] = ()
     """Stacks that must have been deployed first."""
-    state: Annotated[str, pydantic.AfterValidator(_backend_url)] | None = None
+    state: BackendUrl | None = None
     """The Pulumi backend, where `Pulumi.yaml` names none."""
     aws: Aws | None = None
     """Log in to AWS, and to the stack's registry if that is ECR."""

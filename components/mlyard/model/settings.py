@@ -227,6 +227,16 @@ class StackSettings(Model):
     gpu_operator: Annotated[dict[str, Any], pydantic.AfterValidator(as_kubectl_reads)] = pydantic.Field(default={})
     """Helm values for NVIDIA's GPU Operator, merged over mlyard's, such as `{driver: {enabled: false}}`."""
 
+    @property
+    def backend(self) -> str | None:
+        """The Pulumi backend that a reconciler is told to use."""
+        return (self.source.state if self.source else None) or (self.ci.state if self.ci else None)
+
+    @property
+    def secrets_of_the_reconciler(self) -> set[str]:
+        """These never reach the stack's namespace, where anyone who may run a pod could read them."""
+        return set(self.source.secret_variables.values()) if self.source else set()
+
     @pydantic.field_validator("notify")
     @classmethod
     def _is_held_by_pulumi(cls, notify: Notify | None, info: pydantic.ValidationInfo) -> Notify | None:

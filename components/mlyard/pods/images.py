@@ -16,8 +16,11 @@ CODE_REPOSITORY = "mlyard-code"
 _PACKAGE = Path(__file__).parent.parent
 # Only what the controller and the simulated device plugin import, so that other edits rebuild nothing.
 _CONTROLLER_SOURCES = (
-    *("errors.py", "api/*.py", "cluster/api.py", "cluster/files/run_folders.py", "tools/protobufs.py"),
-    *(f"cluster/{name}.py" for name in ("nodes/capacity", "nodes/requests", "nodes/usage")),
+    *("errors.py", "api/*.py", "cluster/files/run_folders.py", "tools/protobufs.py"),
+    *(
+        f"cluster/{name}.py"
+        for name in ("api", "leases", "webhooks", "nodes/capacity", "nodes/requests", "nodes/usage")
+    ),
     *(f"cluster/workloads/{name}.py" for name in ("logs", "pods", "trials")),
     *(f"tuning/{name}.py" for name in ("goals", "models", "search", "space")),
     *("controller/**/*.py", "sandbox/device_plugin.py"),
@@ -88,6 +91,24 @@ def controller_context() -> BuildContext:
     files |= {f"mlyard/{file.relative_to(_PACKAGE)}": file for file in sources}
     # Installers may link a package's files into place; the image needs their content.
     return BuildContext.of("mlyard-controller", {name: file.resolve() for name, file in files.items()}, {})
+
+
+@functools.cache
+def reconciler_context() -> BuildContext:
+    """All of mlyard as it is installed here. So the reconciler renders what the last `up` did, its own image too."""
+    files = {name: _PACKAGE / "reconciler" / name for name in (DOCKERFILE, "requirements.txt")}
+    # The Dockerfile copies this folder, which is filled only for the build.
+    files["cache/.keep"] = _PACKAGE / "py.typed"
+    for file in _PACKAGE.rglob("[!.]*"):
+        path = file.relative_to(_PACKAGE)
+        if file.is_file() and "__pycache__" not in path.parts and path.parts[0] != "examples":
+            files[f"mlyard/{path}"] = file
+    return BuildContext.of("mlyard-reconciler", {name: file.resolve() for name, file in files.items()}, {})
+
+
+def reconciler(stack: Stack) -> str:
+    given = stack.settings.source.image if stack.settings.source else None
+    return pulled(stack, given) if given else built(stack, reconciler_context())
 
 
 def chart(stack: Stack, reference: str) -> str:

@@ -2,7 +2,7 @@
 
 from mlyard.api import Object
 from mlyard.kinds.index import KINDS
-from mlyard.render import base, platform, registry
+from mlyard.render import base, platform, reconciler, registry
 from mlyard.resolved import ResolvedStack
 
 
@@ -18,5 +18,5 @@ def in_order(stack: ResolvedStack) -> list[str]:
 
 def objects(stack: ResolvedStack) -> list[Object]:
     """Return all objects of the stack, in an order in which they can be applied."""
-    shared = [*base.objects(stack), *registry.objects(stack), *platform.objects(stack)]
+    shared = [*base.objects(stack), *registry.objects(stack), *platform.objects(stack), *reconciler.objects(stack)]
     return shared + [obj for name in in_order(stack) for obj in spec_objects(stack, name)]

@@ -20,7 +20,7 @@ def objects(stack: Stack) -> list[Object]:
     if settings.cluster.platform and settings.cluster.gpus == "nvidia":
         made.append(_quota_for_critical_pods(stack))
     for name, secret in settings.secrets.items():
-        if secret.secure:
+        if secret.secure and name not in settings.secrets_of_the_reconciler:
             made.append(owner.make("v1", "Secret", name, annotations=secret_versions(stack, [name]), type="Opaque"))
     if notify := settings.notify:
         of_the_url = {resources.SECRETS: fingerprint(dict(notify))}

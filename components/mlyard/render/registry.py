@@ -24,11 +24,15 @@ _CONFIG = {
 
 def objects(stack: Stack) -> list[Object]:
     namespaces = [stack.namespace, *([resources.SYSTEM_NAMESPACE] if stack.settings.cluster.platform else [])]
+    owners = [Owner(stack, NAME, namespace) for namespace in namespaces if images.has_pull_secret(stack)]
+    pull_secrets = [pull_secret(stack, owner, images.PULL_SECRET) for owner in owners]
+    return pull_secrets if stack.settings.registry.url else pull_secrets + _in_cluster(stack)
+
+
+def pull_secret(stack: Stack, owner: Owner, name: str) -> Object:
     password = stack.settings.registry.password
     versions = secret_versions(stack, [password.secret] if password else [])
-    owners = [Owner(stack, NAME, namespace) for namespace in namespaces if images.has_pull_secret(stack)]
-    pull_secrets = [it.make("v1", "Secret", images.PULL_SECRET, annotations=versions, **_NO_LOGINS) for it in owners]
-    return pull_secrets if stack.settings.registry.url else pull_secrets + _in_cluster(stack)
+    return owner.make("v1", "Secret", name, annotations=versions, **_NO_LOGINS)
 
 
 def _in_cluster(stack: Stack) -> list[Object]:

@@ -22,14 +22,14 @@ def listen(address: str, port: int | None) -> socket.socket:
     raise MlyardError(f"The sandbox's port {port} is in use. End the program that listens there.")
 
 
-def serve(listener: socket.socket, port: int) -> None:
+def serve(listener: socket.socket, port: int, host: str = "127.0.0.1") -> None:
     while True:
         with contextlib.suppress(OSError):
-            threading.Thread(target=_connect, args=(listener.accept()[0], port), daemon=True).start()
+            threading.Thread(target=_connect, args=(listener.accept()[0], (host, port)), daemon=True).start()
 
 
-def _connect(client: socket.socket, port: int) -> None:
-    with client, contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)) as server:
+def _connect(client: socket.socket, address: tuple[str, int]) -> None:
+    with client, contextlib.suppress(OSError), socket.create_connection(address) as server:
         for end in (client, server):
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         answers = threading.Thread(target=_copy, args=(server, client), daemon=True)

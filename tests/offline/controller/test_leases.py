@@ -2,8 +2,8 @@
 
 import pytest
 
+from mlyard.cluster.leases import Lease
 from mlyard.controller.applying import NotLeaderError
-from mlyard.controller.leases import Lease
 from mlyard.controller.loops import Loops
 from support import objects
 from support.objects import NAMESPACE, A

@@ -112,7 +112,7 @@ def active(api: Api, stack: Stack) -> list[Run]:
 
 def submit(api: Api, objects: Sequence[Object], commit: str | None) -> None:
     """Create a job's objects so that no update knows them. All go with the first, its Submission."""
-    facts = {resources.OWNER: _user(api)} | ({resources.COMMIT: commit} if commit else {})
+    facts = {resources.OWNER: user(api)} | ({resources.COMMIT: commit} if commit else {})
     owners: list[Object] = []
     for obj in objects:
         metadata = obj["metadata"] | {
@@ -172,7 +172,7 @@ def _until(is_done: Callable[[], bool], otherwise: str) -> None:
         time.sleep(0.5)
 
 
-def _user(api: Api) -> str:
+def user(api: Api) -> str:
     """Ask the cluster who this is. A shared login says less than the name on this machine, so both are kept."""
     try:
         known = api.create({"kind": "SelfSubjectReview", "metadata": {}})["status"]["userInfo"]["username"]

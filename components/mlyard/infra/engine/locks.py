@@ -10,7 +10,8 @@ from mlyard.errors import MlyardError
 
 _OWNER = re.compile(r"created by (.*)@(\S+) \(pid (\d+)\) at (\S+)")
 # A self-managed backend's lock, one that was cut off while it was written, and Pulumi Cloud's.
-_LOCKED = re.compile(r"stack is currently locked|error: unexpected end of JSON input|Another update is currently")
+_CUT_OFF = "error: unexpected end of JSON input"
+_LOCKED = re.compile(f"stack is currently locked|{_CUT_OFF}|Another update is currently")
 
 
 class Owner(NamedTuple):
@@ -41,8 +42,8 @@ class Owner(NamedTuple):
 class LockedError(MlyardError):
     """Another update holds the stack, or held it when it died."""
 
-    def __init__(self, stack: str, owners: list[Owner]) -> None:
-        self.owners = owners
+    def __init__(self, stack: str, owners: list[Owner], *, is_cut_off: bool = False) -> None:
+        self.owners, self.is_cut_off = owners, is_cut_off
         self.holder = " and ".join(map(str, owners)) or "another update"
         fix = f"Wait for that update to end. If it is dead, run `mlyard recover --stack {stack}`."
         super().__init__(f"Stack {stack} is locked by {self.holder}. {fix}")
@@ -52,4 +53,4 @@ def check(stack: str, errors: str) -> None:
     """Raise LockedError if Pulumi's error output says that the stack is locked."""
     if _LOCKED.search(errors):
         owners = [Owner(user, host, int(pid), since) for user, host, pid, since in _OWNER.findall(errors)]
-        raise LockedError(stack, owners)
+        raise LockedError(stack, owners, is_cut_off=_CUT_OFF in errors)

@@ -13,12 +13,15 @@ from mlyard.cluster.api import Api
 from mlyard.content import git
 from mlyard.errors import RefusedError
 from mlyard.model.settings import LOCAL_STACK
+from mlyard.model.source import OWN_REPOSITORY
 from mlyard.repo import Repository
 from mlyard.repo.reading import spec_files
 from mlyard.resolved import ResolvedStack, Stack
 from mlyard.text import shown
 
 ALLOW = "MLYARD_ALLOW"
+RECONCILING = "MLYARD_RECONCILING"
+"""Is set in the reconciler's own updates, whose commit may name another branch for it to follow."""
 _MOST_NAMED = 5
 
 
@@ -32,7 +35,7 @@ def check(api: Api, stack: ResolvedStack) -> None:
 
 
 def refusals(api: Api, stack: ResolvedStack) -> Iterator[str]:
-    if stack.name == LOCAL_STACK:
+    if stack.name == LOCAL_STACK and not stack.settings.source:
         return
     history = git.History(stack.root)
     head = history.commit()
@@ -44,6 +47,8 @@ def refusals(api: Api, stack: ResolvedStack) -> Iterator[str]:
         named = ", ".join(files[:_MOST_NAMED]) + (", ..." if len(files) > _MOST_NAMED else "")
         yield f"the tree is dirty: {named}. Commit or stash that, or pass `--allow dirty`."
     noted = resources.annotations_of(api.get("Namespace", stack.namespace) or {"metadata": {}})
+    if not (resources.SUSPENDED in noted or os.environ.get(RECONCILING)):
+        yield from _undone_by_the_reconciler(history, stack, is_dirty=bool(files))
     deployed = noted.get(resources.COMMIT, head).removesuffix(resources.DIRTY)
     if deployed == head or is_allowed("older"):
         return
@@ -52,6 +57,19 @@ def refusals(api: Api, stack: ResolvedStack) -> Iterator[str]:
     if fork == head or (fork != deployed and history.time_of(head) < int(noted.get(resources.COMMIT_TIME, 0))):
         fix = "Pull, or undo with `git revert`, or pass `--allow older`."
         yield f"commit {git.short(head)} is older than the deployed {git.short(deployed)}. {fix}"
+
+
+def _undone_by_the_reconciler(history: git.History, stack: Stack, *, is_dirty: bool) -> Iterator[str]:
+    if not (source := stack.settings.source):
+        return
+    is_own = source.git == OWN_REPOSITORY
+    tips = f"refs/heads/{source.branch}" if is_own else f"refs/remotes/*/{source.branch}"
+    follows, suspend = f"stack {stack.name} follows {source.branch}", f"`mlyard suspend --stack {stack.name}`"
+    if not history.head_is_at(tips):
+        fix = f"Check out {source.branch}" if is_own else "Push it, or pull"
+        yield f"{follows}, and this commit is not its newest. {fix}; or first run {suspend}."
+    elif is_dirty and is_allowed("dirty"):
+        yield f"{follows}, so uncommitted work would be undone at once. Commit it, or first run {suspend}."
 
 
 def describe(stack: ResolvedStack) -> dict[str, str | None]:

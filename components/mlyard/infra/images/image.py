@@ -17,7 +17,7 @@ from mlyard.content.bundles import Bundle
 from mlyard.errors import MlyardError
 from mlyard.infra import engine
 from mlyard.infra.component import Component, Options
-from mlyard.infra.images import code_images, docker_cli, staging
+from mlyard.infra.images import building, code_images, staging
 from mlyard.infra.registry import Registry
 from mlyard.pods import images
 from mlyard.repo import Repository
@@ -166,12 +166,4 @@ class Image(_InTheRegistry):
             raise MlyardError("the registry gave it another digest")
 
     def _build_and_push(self) -> None:
-        work, tag = engine.work_folder(self._stack), f"mlyard/{self._name_and_tag}"
-        log = work / "logs" / f"build-{self._name_and_tag.replace(':', '-')}.log"
-        # /tmp may be in memory, and images are gigabytes.
-        with tempfile.TemporaryDirectory(dir=work) as scratch:
-            archive = docker_cli.build(self._context, self._stack.settings.images, tag, Path(scratch), log, self._note)
-            self._note("pushing")
-            # crane pushes from this machine, where the forwarded port is. A Docker engine may be in a VM.
-            with self._registry.reached() as (address, login):
-                process.run(catalog.CRANE.program, "push", archive, f"{address}/{self._name_and_tag}", env=login)
+        building.build_and_push(self._stack, self._context, self._registry.reached, self._note)

@@ -14,8 +14,9 @@ from mlyard.formats import morphling, tfjob, zapp, zapp_schema
 from mlyard.generator import Option
 from mlyard.kinds.index import KINDS
 from mlyard.problems import Problem, closest, has_errors, suggestion
-from mlyard.repo.reading import foreign, generators, manifests, zapps
+from mlyard.repo.reading import foreign, generators, generators_apart, manifests, zapps
 from mlyard.text import decode
+from mlyard.tools import workshop
 
 SPEC_FOLDERS = ("apps", "experiments", "gpu")
 _YAML, _JSON = (".yaml", ".yml"), (".json", ".zapp")
@@ -114,7 +115,11 @@ class Contents:
                 self._take(document, path.parent, parsed)
 
     def generate(self, wanted: list[generators.Generator], root: Path | None) -> None:
-        for generator, output in zip(wanted, generators.run(wanted, root) if wanted else (), strict=True):
+        if not wanted:
+            return
+        apart = workshop.current()
+        outputs = generators_apart.run(apart, wanted, root) if apart else generators.run(wanted, root)
+        for generator, output in zip(wanted, outputs, strict=True):
             folder = generator.file.parent
             self.files.add(generator.file)
             self.problems += output.problems

@@ -9,6 +9,7 @@ from typing import Any
 from mlyard import documents, spec
 from mlyard.documents import Document, Mapping
 from mlyard.model.settings import LOCAL_STACK, SANDBOX_SHARED_CLASS
+from mlyard.model.source import OWN_REPOSITORY
 from mlyard.model.values import Unquoted
 from mlyard.problems import Position, Problem, Severity, closest, suggestion
 from mlyard.repo.reading import validation
@@ -142,7 +143,34 @@ def _conflicts(file: StackFile) -> list[Problem]:
         # Only a warning, since a runner of one's own may have a region in its environment.
         message = "Pulumi cannot open an S3 bucket without a region; add one to the URL, as in ?region=us-east-1"
         found.append(file.problem(("ci", "state"), message, "warning"))
-    return found
+    return [*found, *_conflicts_of_the_source(file, file.settings)]
+
+
+def _conflicts_of_the_source(file: StackFile, settings: spec.StackSettings) -> Iterator[Problem]:
+    if not (source := settings.source):
+        return
+    is_sandbox = settings.cluster.sandbox
+    if source.git == OWN_REPOSITORY and source.in_cluster and not is_sandbox:
+        yield file.problem(("source", "git"), "only the sandbox can reach this repository on disk; write its URL")
+    if source.git.startswith("http://") and source.token:
+        yield file.problem(("source", "git"), "the token is sent in plain text; use https", "warning")
+    if is_sandbox and source.state:
+        yield file.problem(("source", "state"), "the sandbox keeps its stacks' state itself; remove this")
+    for name in sorted(settings.secrets_of_the_reconciler):
+        if settings.secrets[name].existing:
+            fix = f"set it with `mlyard secret set {name} --stack {file.name}`"
+            yield file.problem(("secrets", name), f"mlyard:source needs a secret that Pulumi holds; {fix}")
+    if not source.in_cluster:
+        return
+    if not is_sandbox and (file.name == LOCAL_STACK or (settings.backend or "").startswith("file:")):
+        fix = "give the stack another name than local, and a backend such as s3://bucket"
+        yield file.problem(("source",), f"the stack's state is in a folder, which no pod can reach; {fix}")
+    if settings.images.builder == "pulumi":
+        message = "needs a Docker engine, which the reconciler of mlyard:source lacks; write docker, or none"
+        yield file.problem(("images", "builder"), message)
+    if settings.images.builder == "none" and not source.image:
+        message = "with `builder: none`, nothing builds the reconciler's image; name a ready one as `image`"
+        yield file.problem(("source",), message, "warning")
 
 
 def unknown_stacks(file: StackFile, settings: spec.StackSettings, known: Collection[str]) -> Iterator[Problem]:

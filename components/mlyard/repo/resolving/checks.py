@@ -26,6 +26,7 @@ def check(stack: ResolvedStack, scope: Scope) -> Iterator[Problem]:
     yield from contradictions.check(stack)
     if scope is not Scope.FILES:
         yield from _host_paths_are_allowed(stack)
+        yield from _secrets_are_not_the_reconcilers(stack)
 
 
 def _objects_have_their_own_names(stack: ResolvedStack) -> Iterator[Problem]:
@@ -68,6 +69,14 @@ def _host_paths_are_allowed(stack: ResolvedStack) -> Iterator[Problem]:
                     prefix = () if path in getattr(resolved.spec, "volumes", ()) else role.path
                     message = f"{mount.host_path} is a path of the nodes; {fix}"
                     yield resolved.document.problem((*prefix, "volumes", path), message)
+
+
+def _secrets_are_not_the_reconcilers(stack: ResolvedStack) -> Iterator[Problem]:
+    for resolved in stack.specs.values():
+        for role in resolved.spec.roles:
+            for name in stack.settings.secrets_of_the_reconciler.intersection(role.container.secrets):
+                message = f"the secret {name!r} is for mlyard:source alone; set one of another name for this spec"
+                yield resolved.document.problem(role.path, message)
 
 
 def _runs_have_a_lasting_folder(stack: ResolvedStack) -> Iterator[Problem]:

@@ -1,4 +1,4 @@
-"""Elect one replica to act, by a Lease.
+"""Let one process act at a time, by a Lease.
 
 The client library's election keeps leading while a request hangs, and never hands a Lease over. Here each write asks
 `is_held`, which runs out by the clock.
@@ -22,10 +22,21 @@ _RENEW_SECONDS = 3
 _ACT_SECONDS, _LEASE_SECONDS = 8, 12
 
 logger = logging.getLogger(__name__)
+# A command sets up no logging, and would otherwise print these warnings bare.
+logger.addHandler(logging.NullHandler())
 
 
 class Lease:
-    def __init__(self, api: Api, identity: str, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(
+        self,
+        api: Api,
+        identity: str,
+        clock: Callable[[], float] = time.monotonic,
+        *,
+        name: str = NAME,
+        namespace: str = resources.SYSTEM_NAMESPACE,
+    ) -> None:
+        self._name, self._namespace = name, namespace
         self._api, self._identity, self._clock = api, identity, clock
         self._lease: Object | None = None
         self._held_until = 0.0
@@ -33,6 +44,11 @@ class Lease:
         """How often this replica has begun to lead. Between two terms, however short the gap, it missed changes."""
         self._seen_at = 0.0
         """When the Lease last changed, by this replica's clock. The holder's clock may be wrong."""
+
+    @property
+    def holder(self) -> str | None:
+        """Who had it when it was last read."""
+        return self._lease["spec"].get("holderIdentity") if self._lease else None
 
     def is_held(self) -> bool:
         return self._clock() < self._held_until
@@ -74,7 +90,7 @@ class Lease:
                 logger.warning("cannot hand the lease over", extra={"error": str(error)})
 
     def _seconds_until_free(self) -> float:
-        stored = self._api.get("Lease", NAME, resources.SYSTEM_NAMESPACE)
+        stored = self._api.get("Lease", self._name, self._namespace)
         if stored != self._lease:
             self._lease, self._seen_at = stored, self._clock()
         if stored is None or stored["spec"].get("holderIdentity") in (None, "", self._identity):
@@ -92,7 +108,7 @@ class Lease:
         now = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         spec = {"holderIdentity": holder, "leaseDurationSeconds": _LEASE_SECONDS, "renewTime": now}
         if self._lease is None:
-            metadata = {"name": NAME, "namespace": resources.SYSTEM_NAMESPACE}
+            metadata = {"name": self._name, "namespace": self._namespace}
             self._lease = self._api.create({"kind": "Lease", "metadata": metadata, "spec": spec})
         else:
             self._lease = self._api.replace(self._lease | {"spec": spec})

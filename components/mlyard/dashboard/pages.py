@@ -11,6 +11,7 @@ import markupsafe
 
 from mlyard import documents
 from mlyard.api import Object, Phase, resources
+from mlyard.cluster import following
 from mlyard.cluster.api import Api, ApiError, UnreachableError
 from mlyard.cluster.nodes.usage import Usage
 from mlyard.cluster.workloads import job_logs, pods, restarts, results, runs, status, targets
@@ -84,6 +85,7 @@ class Pages:
             "failed_earlier": list(filter(_is_old_news, rows)),
             "run_states": collections.Counter(row.state for row in rows if row.run_id),
             "commit": status.deployed_commit(self.api, self.stack),
+            "source": following.of_stack(self.api, self.stack),
             "pools": None,
             "queue": [],
         }
@@ -161,6 +163,9 @@ class Pages:
             "failed": sum(each["state"] == Phase.FAILED for each in found["trials"]),
             "table": trial_table.of(found, query.get("sort"), is_descending=query.get("order") == "descending"),
         }
+
+    def updates(self, _: Mapping[str, str]) -> Context:
+        return {"source": following.of_stack(self.api, self.stack), "mask": self._secrets().mask}
 
     def catalog(self, _: Mapping[str, str]) -> Context:
         """List the apps. Generators take a second to run, so the files are read again only when one has changed."""

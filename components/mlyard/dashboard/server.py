@@ -85,6 +85,7 @@ class Dashboard:
             "/apps/{name}": content.workload,
             "/experiments": content.experiments,
             "/experiments/{name}": content.experiment,
+            "/updates": content.updates,
             "/catalog": content.catalog,
             "/catalog/{name}": content.listing,
         }
@@ -104,7 +105,7 @@ class Dashboard:
         return await self._or_why_not(request, make)
 
     async def _unknown(self, request: web.Request) -> web.Response:
-        known = {path: path for path in ("/", "/apps", "/experiments", "/catalog")}
+        known = {path: path for path in ("/", "/apps", "/experiments", "/updates", "/catalog")}
         return self._not_found(request, pages.NotFoundError(f"There is no page {request.path}.", request.path, known))
 
     async def _logo(self, request: web.Request) -> web.Response:

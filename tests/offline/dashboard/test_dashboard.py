@@ -6,7 +6,7 @@ from support.dashboard import fetched
 from support.fake_api import FakeApi
 from support.files import app
 
-PATHS = ["/", "/apps", "/experiments", "/catalog"]
+PATHS = ["/", "/apps", "/experiments", "/updates", "/catalog"]
 
 
 @pytest.mark.parametrize("path", PATHS)

@@ -54,6 +54,8 @@ OFFLINE_MODE = true
 DB_TYPE = sqlite3
 [security]
 INSTALL_LOCK = true
+[actions]
+ENABLED = false
 [cron.update_checker]
 ENABLED = false
 [log]

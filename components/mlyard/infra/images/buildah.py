@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from mlyard.content.builds import BuildContext
+from mlyard.errors import MlyardError
 from mlyard.infra.images import docker_cli, staging
 from mlyard.model.settings import Images
 from mlyard.tools import process
@@ -41,7 +42,11 @@ def build(
         if step := _STEP.match(line):
             on_step(f"step {step[1]}, {step[2]}")
 
-    process.follow(*workshop.enter, "buildah", "build", *options, scratch / "context", log=log, on_line=on_line)
+    try:
+        process.follow(*workshop.enter, "buildah", "build", *options, scratch / "context", log=log, on_line=on_line)
+    except process.CommandError:
+        # The log is in the pod, where nobody will look for it.
+        raise MlyardError(f"Buildah ends with:\n{process.last_lines(log.read_text(encoding='utf-8'))}") from None
     on_step("compressing its layers")
     docker_cli.compress_layers(saved, scratch / "image.tar")
     saved.unlink()

@@ -24,3 +24,7 @@ groups:
         expr: mlyard_queue_length > 0 and on(pool) sum by(pool) (mlyard_pool_gpus{state="used"}) == 0
         for: 30m
         annotations: {summary: "Jobs wait for pool {{ $labels.pool }}, and none of its GPUs is in use"}
+      - alert: MlyardBranchNotDeployed
+        expr: mlyard_source_in_sync == 0 or mlyard_source_update_failing == 1 or mlyard_source_fetch_failing == 1
+        for: 30m
+        annotations: {summary: "Stack {{ $labels.stack }} is not following its branch; run mlyard updates"}

@@ -17,5 +17,6 @@ def test_the_tutorial_works_as_written():
         assert not yard.sandbox.folder.exists()
         assert float((yard.root / "ml-platform/weights.txt").read_text().split()[0]) == pytest.approx(1.94)
     first = (r"\[worker-1\]", "reruns .*hello", "updates .*web", r"Succeeded.*\n.*Succeeded", "exit code 3")
-    for expected in (*first, r"outputs:\n- out", r"RUN +error\s+\w+ +0\.07\d*\s+\w+ +0\.08"):
+    last = (r"Invalid: apps/hello/app.yaml:\d+: error: colour", "not deployed", r"\] deployed by a commit")
+    for expected in (*first, r"outputs:\n- out", r"RUN +error\s+\w+ +0\.07\d*\s+\w+ +0\.08", *last):
         assert re.search(expected, said), said

@@ -100,7 +100,8 @@ def test_a_broken_commit_changes_nothing_is_told_once_and_its_fix_goes_in_with_t
     shown = json.loads(team.mlyard("status", STACK, "--format=json").stdout)["source"]
     assert (shown["wanted"], shown["deployed"], shown["troubles"]) == (fix, fix, [])
     assert [each["outcome"] for each in shown["updates"][:2]] == ["Deployed", "Invalid"]
-    whole = team.mlyard("updates", fix[:7], STACK).stdout
+    team.mlyard("updates", broken, "--wait", STACK, code=1)
+    whole = team.mlyard("updates", skipped[:7], "--wait", STACK).stdout
     assert ("Volume second" in whole, "Deployed stack team" in whole) == (True, True)
 
 

@@ -48,7 +48,7 @@ def test_every_command_in_the_docs_exists_with_its_options(line):
 
 @pytest.mark.parametrize("line", sorted(set(WHOLE_COMMANDS)))
 def test_every_command_in_a_script_or_in_the_help_parses(line):
-    command, words = typer.main.get_command(app), shlex.split(line.partition(" > ")[0])
+    command, words = typer.main.get_command(app), shlex.split(re.split(r" > | \|\| ", line)[0])
     while hasattr(command, "commands"):
         command = command.commands[words.pop(0)]
     assert command.make_context("mlyard", words).args == []

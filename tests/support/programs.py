@@ -26,16 +26,24 @@ http.server.ThreadingHTTPServer(("", 8500), Handler).serve_forever()
 """
 # As Morphling's own client reports, with the message written out in place of generated code.
 MORPHLING_CLIENT = """
-import os, urllib.request, grpc
+import os, time, urllib.request, grpc
 env = os.environ
-urllib.request.urlopen("http://" + env["ServiceName"])
+# A node may learn of a new Service some seconds after its pod is ready.
+for _ in range(60):
+    try:
+        urllib.request.urlopen("http://" + env["ServiceName"], timeout=5)
+        break
+    except OSError:
+        time.sleep(1)
+else:
+    raise SystemExit("the server does not answer")
 assert env["MEMORY"] == "200Mi" and "RequestTemplate" in env
 def field(number, content):
     return bytes([number << 3 | 2, len(content)]) + content
 result = field(1, b"qps") + field(2, env["BATCH_SIZE"].encode() + b"0")
 request = field(1, env["Namespace"].encode()) + field(2, env["TrialName"].encode()) + field(4, result)
 channel = grpc.insecure_channel(f"morphling-db-manager.{env['DBNamespace']}:{env['DBPort']}")
-channel.unary_unary("/api.storage.DB/SaveResult")(request, timeout=30)
+channel.unary_unary("/api.storage.DB/SaveResult")(request, timeout=60, wait_for_ready=True)
 """
 # Python as a container's first process ignores SIGTERM, and each test would sit out the 30 s.
 QUICK_TO_STOP = {"spec": {"terminationGracePeriodSeconds": 1}}

@@ -22,7 +22,7 @@ EXAMPLES = {
     "destroy": ["--stack staging --delete-data"],
     "env": ["--stack staging"],
     "reconcile": ["--stack production --once"],
-    "updates": ["--stack production", "3f9c2b71de"],
+    "updates": ["--stack production", "3f9c2b71de", "--wait"],
     "suspend": ["--stack production --reason 'the embedder is down'"],
     "resume": ["--stack production"],
     "status": ["--watch", "mnist"],

@@ -15,12 +15,12 @@ if TYPE_CHECKING:
     from mlyard.cluster.following import Following
 
 _ONCE = typer.Option("--once", help="Make one pass. Exit 0 if the newest commit is then deployed.")
+_WAIT = typer.Option("--wait", help="Wait for what comes of COMMIT, or else of this clone's. Exit 0 if it is deployed.")
 _UPDATES_IN_STATUS = 3
 
 
 def reconcile(stack: StackOption = "local", once: Annotated[bool, _ONCE] = False) -> None:
     """Keep the stack on the branch that its mlyard:source names, from this machine."""
-    from mlyard.api.updates import Outcome
     from mlyard.reconciler import elsewhere
 
     with elsewhere.loop_of(stack) as loop:
@@ -30,12 +30,10 @@ def reconcile(stack: StackOption = "local", once: Annotated[bool, _ONCE] = False
             return
         loop.once(retry_now=True)
         now = loop.read()
-    outcome = now.record.last.outcome if now.record.last else None
     if now.suspension:
         raise RefusedError(now.troubles()[0])
-    if outcome is not Outcome.DEPLOYED:
-        raise typer.Exit(RefusedError.exit_code if outcome is Outcome.REFUSED else 1)
     say(_progress(now))
+    raise typer.Exit(_exit_code(now.record.last))
 
 
 def suspend(
@@ -60,14 +58,15 @@ def updates(
     commit: Annotated[str | None, typer.Argument(help="Show this one's effects and its log.")] = None,
     stack: StackOption = "local",
     output: FormatOption = Format.TEXT,
+    wait: Annotated[bool, _WAIT] = False,
 ) -> None:
     """List the last commits that the stack's reconciler has tried."""
-    from mlyard.cluster import following
-    from mlyard.operations import connection
+    from mlyard.operations import connection, following
 
     api, deployed = connection.open_stack(stack)
-    if (now := following.of_stack(api, deployed)) is None:
-        raise MlyardError(f"Stack {stack} follows no branch. Add `mlyard:source: {{git: URL}}` to its file.")
+    if wait:
+        commit = following.outcome_of(api, deployed, commit or "HEAD").commit
+    now = following.progress(api, deployed)
     chosen = [each for each in now.record.updates if each.commit.startswith(commit or "")]
     if commit and not chosen:
         raise MlyardError(f"No recent update is of a commit {commit!r}. `mlyard updates --stack {stack}` lists them.")
@@ -77,6 +76,15 @@ def updates(
         _print_whole(chosen[0])
     else:
         print_following(now, len(chosen))
+    if wait:
+        raise typer.Exit(_exit_code(chosen[0]))
+
+
+def _exit_code(update: "Update | None") -> int:
+    from mlyard.api.updates import Outcome
+
+    codes = {Outcome.DEPLOYED: 0, Outcome.REFUSED: RefusedError.exit_code}
+    return codes.get(update.outcome, 1) if update else 1
 
 
 def print_following(now: "Following", most_updates: int = _UPDATES_IN_STATUS) -> None:

@@ -2,10 +2,11 @@
 
 import contextlib
 import json
+import time
 from collections.abc import Iterator
 
 from mlyard.api import resources
-from mlyard.api.updates import Suspension
+from mlyard.api.updates import Suspension, Update
 from mlyard.cluster import following
 from mlyard.cluster.api import Api
 from mlyard.cluster.workloads import runs
@@ -20,6 +21,7 @@ from mlyard.resolved import Stack
 from mlyard.sandbox import lifecycle, sharing
 from mlyard.sandbox.layout import Sandbox
 from mlyard.tools import cache, catalog, process
+from mlyard.tools.progress import say
 
 
 @contextlib.contextmanager
@@ -69,6 +71,30 @@ def _bucket(backend: str) -> str:
 
 def forget(api: Api, stack: Stack) -> None:
     following.forget(api, stack.namespace)
+
+
+def progress(api: Api, stack: Stack) -> following.Following:
+    if found := following.of_stack(api, stack):
+        return found
+    raise MlyardError(f"Stack {stack.name} follows no branch. Add `mlyard:source: {{git: URL}}` to its file.")
+
+
+def outcome_of(api: Api, stack: Stack, ref: str) -> Update:
+    """Wait for the update that answers for a commit: its own, or that of a newer one which took its place."""
+    history, said = git.History(stack.root), ""
+    if (commit := history.commit(ref)) is None:
+        raise MlyardError(f"Cannot wait: {history.why_missing(ref)}.")
+    while True:
+        now = progress(api, stack)
+        update = next((it for it in now.record.updates if commit == it.commit or commit in it.skipped), None)
+        if update and not update.outcome.is_pending:
+            return update
+        if now.suspension:
+            raise RefusedError(now.troubles()[0])
+        unseen = f"Waiting for the reconciler to find {git.short(commit)} on {now.record.branch} ..."
+        if (line := f"{update.outcome} {git.short(commit)} ... {update.headline}" if update else unseen) != said:
+            say((said := line).strip())
+        time.sleep(1)
 
 
 def suspend(api: Api, stack: Stack, reason: str) -> None:

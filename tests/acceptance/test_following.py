@@ -175,6 +175,18 @@ def test_twenty_kills_at_random_moments_converge_with_no_job_run_twice(stack):
     assert (kills, kept.read_text()) == (KILLS, "mine")
 
 
+def test_without_a_builder_it_waits_for_the_images_that_build_pushes(stack):
+    stack.yard.set_stack(images={"builder": "none"})
+    stack.until(stack.push())
+    stack.yard.write("apps/elsewhere/docker/Dockerfile", "FROM python:3.11-slim-bookworm\nENV BUILT=elsewhere\n")
+    stack.yard.put(app("elsewhere", image={"build": "docker"}, replicas=0))
+    commit = stack.push()
+    assert "/elsewhere:" in stack.until(commit, Outcome.WAITING).message
+    assert "Built and pushed elsewhere:" in stack.yard.mlyard("build").stderr
+    stack.until(commit)
+    assert "has every image" in stack.yard.mlyard("build").stderr
+
+
 def test_a_commit_that_removes_it_is_left_to_a_person_whose_up_leaves_nothing_of_it(stack):
     stack.yard.set_stack(source=None)
     assert "removes the reconciler" in stack.until(stack.push(), Outcome.REFUSED).message

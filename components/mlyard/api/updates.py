@@ -1,9 +1,14 @@
 """Define what a stack's reconciler records. It is JSON in a ConfigMap, which any reader of the namespace may see."""
 
 import enum
-from typing import Self
+from typing import Annotated, Self
+
+import pydantic
 
 from mlyard.api.base import Part, Time
+
+# It becomes part of a URL that is called with the token, and the namespace's users can edit the record.
+_Commit = Annotated[str, pydantic.Field(pattern="^[0-9a-f]+$")]
 
 
 class Outcome(enum.StrEnum):
@@ -31,7 +36,7 @@ class Outcome(enum.StrEnum):
 class Update(Part):
     """Holds all tries at one commit."""
 
-    commit: str
+    commit: _Commit
     subject: str
     started_at: Time
     deployed: str | None = None
@@ -44,7 +49,7 @@ class Update(Part):
     log: str = ""
     tries: int = 0
     retry_at: Time | None = None
-    skipped: tuple[str, ...] = ()
+    skipped: tuple[_Commit, ...] = ()
     """The commits before it that are deployed as part of it."""
     posted: Outcome | None = None
     """The last outcome that the Git host has been told of."""

@@ -32,7 +32,7 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_mar
 for command in (
     *(files.init, files.new, files.validate, files.render, files.import_file, files.schema, files.catalog),
     *(reports.diff, editing.set_fields, editing.resize, editing.rerun, editing.promote, workflows.workflows),
-    *(deploy.up, reports.preview, reports.drift, deploy.recover, deploy.destroy, deploy.env),
+    *(deploy.up, deploy.build, reports.preview, reports.drift, deploy.recover, deploy.destroy, deploy.env),
     *(reconcile.reconcile, reconcile.updates, reconcile.suspend, reconcile.resume),
     *(live.status, live.gpus, live.logs, live.wait, live.open_port, live.shell, ui.ui, live.doctor),
     *(jobs.submit, jobs.cancel, jobs.retry, jobs.trigger, jobs.clear, copying.ls, copying.cp),

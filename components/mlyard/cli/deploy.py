@@ -50,6 +50,14 @@ def up(
     _update(stack, flags or [], allow or [], None, verbose=verbose, full=full)
 
 
+def build(stack: StackOption = "local") -> None:
+    """Build and push the images that the stack's registry lacks, with Docker, and deploy nothing."""
+    from mlyard.operations import builds
+
+    if not builds.push_missing(stack):
+        say("The registry has every image.")
+
+
 def recover(
     stack: StackOption = "local",
     allow: AllowOption = None,

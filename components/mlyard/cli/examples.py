@@ -16,6 +16,7 @@ EXAMPLES = {
     "promote": ["embedder --from staging --to production"],
     "workflows": ["--check", "--gitlab"],
     "up": ["", "--full", "--stack staging -- --refresh"],
+    "build": ["--stack production"],
     "preview": ["--stack production"],
     "drift": ["--repair"],
     "recover": ["--stack production"],

@@ -30,7 +30,7 @@ from mlyard.reconciler.children import Result
 from mlyard.repo import Repository
 from mlyard.resolved import ResolvedStack, Stack
 from mlyard.text import some
-from mlyard.tools import crane, progress
+from mlyard.tools import progress
 
 
 class _LacksImagesError(MlyardError):
@@ -99,21 +99,11 @@ def _check_it_stays(assignment: Assignment, stack: Stack) -> None:
 
 
 def _get_images(api: Api, stack: ResolvedStack) -> None:
-    if not (contexts := building.contexts(stack)):
-        return
     reached = functools.partial(registries.reached, stack, registries.live_login(api, stack))
-    with reached() as (address, login):
-        missing = [it for it in contexts if not crane.exists(f"{address}/{building.name_and_tag(stack, it)}", login)]
+    missing = building.missing(stack, reached)
     if missing and stack.settings.images.builder == "none":
         raise _LacksImagesError(f"Waits until these are pushed: {some(images.built(stack, it) for it in missing)}")
-    for context in missing:
-        name = building.name_and_tag(stack, context)
-        progress.say(f"Building {name} ...")
-        with progress.stage(f"Built {name}") as stage:
-            try:
-                building.build_and_push(stack, context, reached, stage.note)
-            except MlyardError as error:
-                raise MlyardError(f"Image {name} cannot be built, so nothing was changed.\n{error}") from None
+    building.build_each(stack, missing, reached)
 
 
 def _outcome_of(error: Exception) -> Outcome:

@@ -3,17 +3,20 @@
 import contextlib
 import dataclasses
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from mlyard.cluster.registries import Access
 from mlyard.content.builds import BuildContext
+from mlyard.errors import MlyardError
 from mlyard.infra import engine
 from mlyard.infra.images import buildah, docker_cli
 from mlyard.kinds.index import KINDS
 from mlyard.pods import images
 from mlyard.resolved import ResolvedStack, Stack
-from mlyard.tools import cache, catalog, process, sources, workshop
+from mlyard.tools import cache, catalog, crane, process, progress, sources, workshop
+
+Reach = Callable[[], contextlib.AbstractContextManager[Access]]
 
 
 def contexts(stack: ResolvedStack) -> list[BuildContext]:
@@ -34,12 +37,27 @@ def name_and_tag(stack: Stack, context: BuildContext) -> str:
     return images.built(stack, context).rpartition("/")[2]
 
 
-def build_and_push(
-    stack: Stack,
-    context: BuildContext,
-    reached: Callable[[], contextlib.AbstractContextManager[Access]],
-    on_step: Callable[[str], None],
-) -> None:
+def missing(stack: ResolvedStack, reached: Reach) -> list[BuildContext]:
+    """Return the contexts whose images the registry lacks."""
+    if not (wanted := contexts(stack)):
+        return []
+    with reached() as (address, login):
+        return [each for each in wanted if not crane.exists(f"{address}/{name_and_tag(stack, each)}", login)]
+
+
+def build_each(stack: Stack, wanted: Iterable[BuildContext], reached: Reach) -> None:
+    for context in wanted:
+        name = name_and_tag(stack, context)
+        progress.say(f"Building {name} ...")
+        with progress.stage(f"Image {name}") as stage:
+            try:
+                build_and_push(stack, context, reached, stage.note)
+            except MlyardError as error:
+                raise MlyardError(f"Image {name} cannot be built, so nothing was deployed.\n{error}") from None
+            stage.title = f"Built and pushed {name}"
+
+
+def build_and_push(stack: Stack, context: BuildContext, reached: Reach, on_step: Callable[[str], None]) -> None:
     work, name, settings = engine.work_folder(stack), name_and_tag(stack, context), stack.settings.images
     log = work / "logs" / f"build-{name.replace(':', '-')}.log"
     if stack.settings.source and context == images.reconciler_context():

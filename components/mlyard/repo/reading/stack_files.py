@@ -168,9 +168,6 @@ def _conflicts_of_the_source(file: StackFile, settings: spec.StackSettings) -> I
     if settings.images.builder == "pulumi":
         message = "needs a Docker engine, which the reconciler of mlyard:source lacks; write docker, or none"
         yield file.problem(("images", "builder"), message)
-    if settings.images.builder == "none" and not source.image:
-        message = "with `builder: none`, nothing builds the reconciler's image; name a ready one as `image`"
-        yield file.problem(("source",), message, "warning")
 
 
 def unknown_stacks(file: StackFile, settings: spec.StackSettings, known: Collection[str]) -> Iterator[Problem]:

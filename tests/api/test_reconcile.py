@@ -79,7 +79,7 @@ def team(followed):
 
 def test_a_broken_commit_changes_nothing_is_told_once_and_its_fix_goes_in_with_those_before_it(team):
     before = team.following().deployed
-    team.put(volume("first"), volume("second", size="a lot " * 40))
+    team.put(volume("first"), volume("second", size="a lot " * 40), app("a-warning", cpu=100))
     broken = team.push()
     assert "apps/second/app.yaml:4: error: size" in team.reconcile(code=1)
     team.reconcile(code=1)
@@ -89,6 +89,7 @@ def test_a_broken_commit_changes_nothing_is_told_once_and_its_fix_goes_in_with_t
     assert (state, len(description)) == ("failure", 140)
     assert "invalid: apps/second/app.yaml:4" in team.mlyard("status", STACK).stdout
 
+    team.remove("a-warning")
     team.put(volume("second", size="nearly"))
     skipped = team.push()
     team.put(volume("second"))

@@ -116,6 +116,13 @@ def _outcome_of(error: Exception) -> Outcome:
     return Outcome.FAILED
 
 
+def _message_of(error: Exception) -> str:
+    """Put errors before warnings, since a commit status has room for one line."""
+    if isinstance(error, InvalidError):
+        return "\n".join(map(str, sorted(error.problems, key=lambda each: each.severity != "error")))
+    return str(error)
+
+
 def _main(step: str, file: str) -> None:
     startup.collect_garbage_rarely()
     # Unwinding stops Pulumi in good order.
@@ -126,7 +133,7 @@ def _main(step: str, file: str) -> None:
         for result in steps[step](pickle.load(sys.stdin.buffer)):
             result.write(Path(file))
     except (MlyardError, OSError) as error:
-        result.but(outcome=_outcome_of(error), message=str(error)).write(Path(file))
+        result.but(outcome=_outcome_of(error), message=_message_of(error)).write(Path(file))
 
 
 if __name__ == "__main__":

@@ -51,7 +51,7 @@ def _inside_the_repository(path: str) -> str:
     return path
 
 
-_Branch = Annotated[values.Text, values.matching(r"(?!.*\.\.)\w[\w.+@-]*(/\w[\w.+@-]*)*", "the name of a branch")]
+_Branch = Annotated[values.Text, values.matching(r"(?!.*\.(\.|$))\w[\w.+@-]*(/\w[\w.+@-]*)*", "the name of a branch")]
 _Interval = Annotated[values.Duration, values.no_longer_than("1d")]
 _ApiUrl = Annotated[str, values.matching(r"https?://[^\s@]+", "an http or https URL without a login")]
 

@@ -38,6 +38,7 @@ def containers(repo):
         ({"git": "git@example.com:a/b.git"}, {}, "an SSH URL needs"),
         ({"git": "."}, {}, "only the sandbox"),
         ({"branch": "a..b"}, {}, "is not the name of a branch"),
+        ({"branch": "main."}, {}, "is not the name of a branch"),
         ({"path": "../other"}, {}, "outside the repository"),
         ({"interval": "0s"}, {}, "must be longer than 0"),
         ({"token": "Hunter2x"}, {}, "source.token"),

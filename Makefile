@@ -7,9 +7,9 @@ PYTHON ?= >=3.11.4
 
 .PHONY: not-under-sudo install up test check test-api test-cluster acceptance benchmark fuzz docs lock pins
 
-install: .venv/.installed  ## Put mlyard into .venv
+install: .venv/.installed  ## Put mlyard and the tools for its development into .venv
 
-up: not-under-sudo .venv/.installed  ## Start the sandbox, and make the local stack match the files
+up: not-under-sudo .venv/.mlyard  ## Start the sandbox, and make the local stack match the files
 	@$(BIN)/mlyard up
 
 test: .venv/.installed  ## The tests that need only PyPI, and no root
@@ -68,12 +68,18 @@ not-under-sudo:
 		|| echo "warning: under sudo, this checkout gets root's files. Plain \`make up\` calls sudo for the sandbox alone." >&2
 
 # Bytecode is compiled here because a machine may forbid writing it later, and every command would then start slowly.
-.venv/.installed: pyproject.toml requirements.lock | $(UV)
+.venv/.mlyard: pyproject.toml requirements.lock | $(UV)
 	@echo "Installing mlyard into .venv ..." >&2
 	@$(UV) venv --quiet --allow-existing --python '$(PYTHON)' .venv
+	@$(UV) pip install --quiet --python .venv --compile-bytecode --constraints requirements.lock --editable .
+	@$(BIN)/python -m compileall -q components
+	@touch $@
+
+# `make up` does without these, which are most of the download.
+.venv/.installed: .venv/.mlyard | $(UV)
+	@echo "Installing the tools for development into .venv ..." >&2
 	@$(UV) pip sync --quiet --python .venv --compile-bytecode requirements.lock
 	@$(UV) pip install --quiet --python .venv --no-deps --editable .
-	@$(BIN)/python -m compileall -q components
 	@touch $@
 
 .uv/bin/uv:

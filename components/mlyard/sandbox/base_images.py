@@ -11,7 +11,7 @@ from pathlib import Path
 from mlyard.model import images
 from mlyard.sandbox import as_root
 from mlyard.sandbox.layout import PAUSE
-from mlyard.tools import cache, catalog, crane, go_modules, process, progress
+from mlyard.tools import cache, catalog, crane, process, progress
 from mlyard.tools.sources import ARCH
 from mlyard.tools.tool import Tool
 
@@ -44,7 +44,7 @@ def out_of_reach(references: Collection[str]) -> list[str]:
 
 def build(references: Collection[str]) -> None:
     """Have the cache hold the layers of these images' stand-ins."""
-    with go_modules.caches_kept():
+    with cache.scratch_kept():
         process.side_by_side([_stand_in(each).layer for each in references])
 
 

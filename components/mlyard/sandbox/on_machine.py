@@ -15,7 +15,7 @@ from mlyard.model.settings import SANDBOX_CONTEXT
 from mlyard.sandbox import as_root, base_images, egress, gateway, layout, supervisor
 from mlyard.sandbox.layout import Sandbox
 from mlyard.sandbox.preflight import docker_answers
-from mlyard.tools import cache, catalog, crane, go_modules, process, progress
+from mlyard.tools import cache, catalog, crane, process, progress
 from mlyard.tools.tool import Tool, install_all
 
 _PATIENCE_SECONDS = 180
@@ -60,7 +60,7 @@ def _boot(sandbox: Sandbox, tools: Iterable[Tool]) -> None:
     """Get the programs and the base images, all at once, and start the control plane."""
     own_docker = not (sandbox.read("config").get("inContainer") or docker_answers({}))
     on_path = [*catalog.FOR_THE_SANDBOX, *([catalog.DOCKER] if own_docker else [])]
-    with go_modules.caches_kept():
+    with cache.scratch_kept():
         to_seed = () if sandbox.read("images") else base_images.ALWAYS
         stand_ins = base_images.out_of_reach(to_seed)
         if to_seed and not all(tool.is_cached for tool in on_path):

@@ -4,6 +4,9 @@ import contextlib
 import fcntl
 import os
 import shutil
+import subprocess
+import tempfile
+import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -49,6 +52,32 @@ def once(name: str, fill: Callable[[Path], None], intact: Callable[[Path], bool]
 
 def is_filled(name: str, intact: Callable[[Path], bool] = Path.exists) -> bool:
     return (root() / name / _COMPLETE).exists() and intact(root() / name)
+
+
+def scratch() -> Path:
+    """Return the folder for what installs share, such as Go's caches. Use it only within `scratch_kept`."""
+    return root() / "scratch"
+
+
+@contextlib.contextmanager
+def scratch_kept() -> Iterator[None]:
+    """Keep the scratch folder, which grows to gigabytes, until its last user has succeeded."""
+    root().mkdir(parents=True, exist_ok=True)
+    with (root() / "scratch.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        yield
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            _discard(scratch())
+
+
+def _discard(folder: Path) -> None:
+    """Move it away at once, and delete it while the command goes on, with what an interrupted command left."""
+    if folder.exists():
+        folder.rename(tempfile.mkdtemp(prefix="discarded-", dir=root()))
+    if discarded := list(root().glob("discarded-*")):
+        quiet = {"stderr": subprocess.DEVNULL}
+        threading.Thread(target=subprocess.run, args=(["rm", "-rf", *discarded],), kwargs=quiet).start()
 
 
 def log(name: str) -> Path:

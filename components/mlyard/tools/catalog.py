@@ -1,7 +1,7 @@
 """List every outside program that mlyard runs, with its version and where to get it."""
 
 from mlyard.model.images import JOBSET_VERSION, KEDA_VERSION, KUEUE_VERSION
-from mlyard.tools.go_modules import GoModule
+from mlyard.tools.go_modules import GoModule, Patch
 from mlyard.tools.sources import ARCH, OS, Conda, Debian, Release
 from mlyard.tools.tool import Tool
 
@@ -18,11 +18,31 @@ def _github(repository: str, version: str, file: str, checksums: str | None = No
     return Release(f"{release}/{file}", f"{release}/{(checksums or '{file}.sha256').format(file=file)}")
 
 
+def _held_at(versions: dict[str, str]) -> list[str]:
+    return [f"replace {name} => {name} v{version}" for name, version in versions.items()]
+
+
+_KUBERNETES_LIBRARIES = ("api", "apiextensions-apiserver", "apimachinery", "apiserver", "client-go", "component-base")
+# Kubernetes' libraries are most of the code of Kueue, JobSet and the provider. On one version, they are compiled once.
+_ON_KUEUES_LIBRARIES = [
+    f"require sigs.k8s.io/jobset v{JOBSET_VERSION}",
+    f"require sigs.k8s.io/kueue v{KUEUE_VERSION}",
+    *_held_at({f"k8s.io/{name}": "0.35.3" for name in (*_KUBERNETES_LIBRARIES, "cli-runtime", "kubectl")}),
+    *_held_at({"sigs.k8s.io/controller-runtime": "0.23.3"}),
+]
+
 _KUBERNETES_RELEASE = Release(f"https://dl.k8s.io/release/v{_KUBERNETES}/bin/{OS}/{ARCH}/{{program}}")
+_PULUMI_MODULE = "github.com/pulumi/pulumi/pkg/v3"
 _PULUMI_SDK = "github.com/pulumi/pulumi/sdk/v3"
 _PROVIDER_MODULE = "github.com/pulumi/pulumi-kubernetes/provider/v4"
 _PROVIDER_SDK = "github.com/pulumi/pulumi-kubernetes/sdk/v4"
 
+_PROVIDER_GO_MOD = [
+    f"require {_PROVIDER_MODULE} v4.0.0-20260115033456-f47bc2d6f199",
+    f"require {_PROVIDER_SDK} v4.24.0",
+    *_held_at({_PROVIDER_SDK: "4.22.2"}),
+    *_ON_KUEUES_LIBRARIES,
+]
 # The provider's own main package embeds a generated schema that its Go module lacks. Only SDK generators read it.
 _PROVIDER_MAIN = f"""package main
 
@@ -46,11 +66,12 @@ PULUMI = Tool(
             f"pulumi-{_PULUMI}-checksums.txt",
         ),
         GoModule(
-            "github.com/pulumi/pulumi/pkg/v3/cmd/pulumi",
-            f"require github.com/pulumi/pulumi/pkg/v3 v{_PULUMI}\nrequire {_PULUMI_SDK} v{_PULUMI}",
+            f"{_PULUMI_MODULE}/cmd/pulumi",
+            f"require {_PULUMI_MODULE} v{_PULUMI}\nrequire {_PULUMI_SDK} v{_PULUMI}",
             # This leaves out a faster route to Google's storage from within its cloud, which is a tenth of the code.
             flags=("-tags=disable_grpc_modules",),
             ldflags=f"-X {_PULUMI_SDK}/go/common/version.Version={_PULUMI}",
+            patches=(Patch(_PULUMI_MODULE, "cmd/pulumi/cloud", ("envelope.go", "resolve.go"), "no_api_command.go"),),
             copies={"python-exec": (_PULUMI_SDK, "python/cmd/pulumi-language-python-exec")},
             # Pulumi's Python host comes only with its release, so a build from source gets ours.
             scripts={
@@ -75,11 +96,10 @@ KUBERNETES_PROVIDER = Tool(
         ),
         GoModule(
             ".",
-            f"require {_PROVIDER_MODULE} v4.0.0-20260115033456-f47bc2d6f199\n"
-            f"replace {_PROVIDER_SDK} => {_PROVIDER_SDK} v4.22.2",
-            flags=("-gcflags=github.com/pulumi/pulumi-kubernetes/sdk/...=-dwarf=false -N -l -c=1",),
+            "\n".join(_PROVIDER_GO_MOD),
             ldflags=f"-X {_PROVIDER_MODULE}/pkg/version.Version={_PROVIDER}",
             main_go=_PROVIDER_MAIN,
+            patches=(Patch(_PROVIDER_SDK, "go/kubernetes/yaml/v2", (), "any_kind.go"),),
         ),
     ),
     on_machine=None,
@@ -88,7 +108,7 @@ KUBECTL = Tool(
     "kubectl",
     _KUBERNETES,
     ("kubectl",),
-    (_KUBERNETES_RELEASE, Conda((f"kubernetes-client={_KUBERNETES}",))),
+    (_KUBERNETES_RELEASE, Conda((f"kubernetes-client={_KUBERNETES}",), unused=("kubectl-convert",))),
     on_machine=r"v1\.3[3-9]\.",
     version_arguments=("version", "--client"),
 )
@@ -115,7 +135,10 @@ KUBERNETES = Tool(
     "kubernetes",
     _KUBERNETES,
     ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy", "kubeadm"),
-    (_KUBERNETES_RELEASE, Conda((f"kubernetes-server={_KUBERNETES}", f"kubernetes-node={_KUBERNETES}"))),
+    (
+        _KUBERNETES_RELEASE,
+        Conda((f"kubernetes-server={_KUBERNETES}", f"kubernetes-node={_KUBERNETES}"), unused=("kube-aggregator",)),
+    ),
     on_machine=r"v1\.34\.",
 )
 ETCD = Tool(
@@ -148,7 +171,7 @@ CONTAINERD = Tool(
     ("containerd", "containerd-shim-runc-v2"),
     (
         _github("containerd/containerd", "1.7.28", f"containerd-VERSION-linux-{ARCH}.tar.gz", "{file}.sha256sum"),
-        Debian(("containerd",)),
+        Debian(("containerd",), unused=("ctr", "containerd-shim", "containerd-shim-runc-v1", "runc")),
     ),
     # Version 2 configures registry mirrors and CNI differently.
     on_machine=r" v?1\.[67]\.",
@@ -190,27 +213,18 @@ SLIRP4NETNS = Tool(
     on_machine=r"slirp4netns version 1\.[1-9]",
 )
 # From Debian 13 the client is a package of its own. It builds without docker-buildx, and finds no unpacked plugin.
-DOCKER = Tool("docker", "20", ("dockerd", "docker"), (Debian(("docker.io",), where_listed=("docker-cli",)),))
+DOCKER = Tool(
+    "docker",
+    "20",
+    ("dockerd", "docker"),
+    (Debian(("docker.io",), where_listed=("docker-cli",), unused=("containerd*", "ctr", "runc", "dnet", "ovrouter")),),
+)
 MMDEBSTRAP = Tool("mmdebstrap", "1", ("mmdebstrap",), (Debian(("mmdebstrap", "debian-archive-keyring")),))
-
-
-def _held_at(versions: dict[str, str]) -> list[str]:
-    return [f"replace {name} => {name} v{version}" for name, version in versions.items()]
-
-
-_KUBERNETES_LIBRARIES = ("api", "apiextensions-apiserver", "apimachinery", "apiserver", "client-go", "component-base")
-# Both are built on Kueue's versions of Kubernetes' libraries, which are most of their code, and are so compiled once.
-_ADD_ONS_GO_MOD = [
-    f"require sigs.k8s.io/jobset v{JOBSET_VERSION}",
-    f"require sigs.k8s.io/kueue v{KUEUE_VERSION}",
-    *_held_at({f"k8s.io/{name}": "0.35.3" for name in _KUBERNETES_LIBRARIES}),
-    *_held_at({"sigs.k8s.io/controller-runtime": "0.23.3"}),
-]
 
 
 def _add_on(name: str, version: str, command: str = "") -> Tool:
     module = f"sigs.k8s.io/{name}"
-    source = GoModule(module + command, "\n".join(_ADD_ONS_GO_MOD), copies={"chart": (module, f"charts/{name}")})
+    source = GoModule(module + command, "\n".join(_ON_KUEUES_LIBRARIES), copies={"chart": (module, f"charts/{name}")})
     return Tool(name, version, ("manager",), (source,), on_machine=None)
 
 

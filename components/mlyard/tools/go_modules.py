@@ -1,12 +1,10 @@
 """Compile a program from its Go module, where neither its release nor a package can be had."""
 
-import contextlib
 import dataclasses
-import fcntl
 import itertools
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from mlyard.tools import cache, process, progress
@@ -25,6 +23,27 @@ _GARBAGE = {"GOGC": "off", "GOMEMLIMIT": "1500MiB"}
 
 
 @dataclasses.dataclass(frozen=True)
+class Patch:
+    """Replaces files of one package with a file from `patches`, so that what only they import is not compiled."""
+
+    module: str
+    package: str
+    """Its folder in the module."""
+    kept: tuple[str, ...]
+    added: str
+
+    def apply(self, go: str, main_module: Path) -> None:
+        # Go lets no overlay change its module cache, so the build uses a copy.
+        copy = main_module / "patched" / self.module
+        _copy(_downloaded(go, main_module, self.module), copy)
+        for file in (copy / self.package).glob("*.go"):
+            if file.name not in self.kept:
+                file.unlink()
+        shutil.copyfile(Path(__file__).with_name("patches") / self.added, copy / self.package / self.added)
+        process.run(go, "mod", "edit", f"-replace={self.module}=./patched/{self.module}", cwd=main_module)
+
+
+@dataclasses.dataclass(frozen=True)
 class GoModule:
     """Builds from source, in a module of its own, since `go install` refuses modules with `replace` lines."""
 
@@ -33,6 +52,7 @@ class GoModule:
     flags: tuple[str, ...] = ()
     ldflags: str = ""
     main_go: str = ""
+    patches: tuple[Patch, ...] = ()
     copies: Mapping[str, tuple[str, str]] = dataclasses.field(default_factory=dict)
     """Paths in the folder, each with the module and the path in it to copy there."""
     scripts: Mapping[str, str] = dataclasses.field(default_factory=dict)
@@ -44,10 +64,13 @@ class GoModule:
         (module / "go.mod").write_text(f"module build\n\ngo 1.26\n\n{self.go_mod}\n")
         if self.main_go:
             (module / "main.go").write_text(self.main_go)
-        with caches_kept():
+        with cache.scratch_kept():
+            for patch in self.patches:
+                patch.apply(go, module)
             self._compile(go, module, folder / "bin" / programs[0])
             for target, (name, path) in self.copies.items():
-                _copy_from_module(go, module, name, path, folder / target)
+                _copy(_downloaded(go, module, name) / path, folder / target)
+        shutil.rmtree(module)
         for name, script in self.scripts.items():
             write_script(folder / "bin" / name, script)
 
@@ -68,30 +91,23 @@ class GoModule:
             )
 
 
-@contextlib.contextmanager
-def caches_kept() -> Iterator[None]:
-    """Keep Go's downloads and compiled packages, which are gigabytes, until their last user has succeeded."""
-    cache.root().mkdir(parents=True, exist_ok=True)
-    with (cache.root() / "go.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_SH)
-        yield
-        with contextlib.suppress(BlockingIOError):
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(cache.root() / "go", ignore_errors=True)
-
-
 def _environment() -> dict[str, str]:
-    own = {"GOCACHE": cache.root() / "go/build", "GOMODCACHE": cache.root() / "go/modules"}
+    own = {"GOCACHE": cache.scratch() / "go-build", "GOMODCACHE": cache.scratch() / "go-modules"}
     caches = {name: os.environ.get(name, str(folder)) for name, folder in own.items()}
     return caches | _GARBAGE | {"CGO_ENABLED": "0", "GOWORK": "off"}
 
 
-def _copy_from_module(go: str, module: Path, name: str, path: str, target: Path) -> None:
+def _downloaded(go: str, main_module: Path, name: str) -> Path:
     env = _environment()
-    process.run(go, "mod", "download", "-modcacherw", name, env=env, cwd=module)
-    source = Path(process.run(go, "list", "-m", "-f", "{{.Dir}}", name, env=env, cwd=module).strip(), path)
-    # The files in Go's module cache are read-only, so their modes are not copied.
-    for file in filter(Path.is_file, [source, *source.rglob("*")]):
-        copy = target / file.relative_to(source)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, copy)
+    process.run(go, "mod", "download", "-modcacherw", name, env=env, cwd=main_module)
+    return Path(process.run(go, "list", "-mod=mod", "-m", "-f", "{{.Dir}}", name, env=env, cwd=main_module).strip())
+
+
+def _copy(source: Path, target: Path) -> None:
+    """Copy a file or a folder, but for test data. Go's module cache is read-only, so modes are not copied."""
+    if source.is_file():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, target)
+    elif source.name != "testdata":
+        for each in source.iterdir():
+            _copy(each, target / each.name)

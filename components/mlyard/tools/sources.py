@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Protocol
 
 from mlyard.errors import MlyardError
-from mlyard.tools import process
+from mlyard.tools import cache, process
 
 ARCH = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
 OS = sys.platform
@@ -80,6 +80,8 @@ class Release:
 @dataclasses.dataclass(frozen=True)
 class Conda:
     packages: tuple[str, ...]
+    unused: tuple[str, ...] = ()
+    """Patterns for large programs that come along, and are deleted."""
     title: str = "conda-forge"
 
     def install(self, programs: Sequence[str], folder: Path) -> None:
@@ -88,6 +90,7 @@ class Conda:
         # The downloads are of no use afterwards, and several installs at once would wait for each other's lock.
         with tempfile.TemporaryDirectory(dir=folder) as downloads:
             process.run(needed("micromamba"), *create, "--root-prefix", downloads, *self.packages)
+        _delete(self.unused, prefix)
         for program in programs:
             (folder / "bin" / program).symlink_to(prefix / "bin" / program)
 
@@ -101,25 +104,17 @@ class Debian:
     """Programs that go by another name in the packages."""
     where_listed: tuple[str, ...] = ()
     """More packages, which only some releases of Debian have."""
+    unused: tuple[str, ...] = ()
+    """Patterns for large programs that come along, and are deleted."""
     title: str = "Debian's packages"
 
     def install(self, programs: Sequence[str], folder: Path) -> None:
         files = folder / "files"
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            for each in ("lists/partial", "archives/partial"):
-                Path(scratch, each).mkdir(parents=True)
-            options = (f"Dir::Cache={scratch}", f"Dir::State::Lists={scratch}/lists", "Debug::NoLocking=1")
-            settings = [f"--option={option}" for option in options]
-            apt = (needed("apt-get"), "--yes", *settings)
-            process.run(*apt, "update")
-            packages = list(self.packages)
-            for name in self.where_listed:
-                if name in process.run("apt-cache", *settings, "pkgnames", name).split():
-                    packages.append(name)
-            # This also fetches the dependencies that the machine lacks.
-            process.run(*apt, "install", "--download-only", "--reinstall", "--no-install-recommends", *packages)
-            for package in Path(scratch, "archives").glob("*.deb"):
+        with tempfile.TemporaryDirectory(dir=folder) as downloads:
+            self._download(Path(downloads))
+            for package in Path(downloads).glob("*.deb"):
                 process.run("dpkg-deb", "--extract", package, files)
+        _delete(self.unused, files)
         libraries = [*files.glob("usr/lib/*-linux-gnu"), *files.glob("lib/*-linux-gnu")]
         variables = {"LD_LIBRARY_PATH": libraries, "XTABLES_LIBDIR": list(files.glob("usr/lib/*/xtables"))}
         joined = {name: os.pathsep.join(map(str, paths)) for name, paths in variables.items() if paths}
@@ -127,6 +122,23 @@ class Debian:
         for program in programs:
             real = _find(self.called.get(program, program), files)
             write_script(folder / "bin" / program, f'{exports}exec {shlex.quote(str(real))} "$@"')
+
+    def _download(self, folder: Path) -> None:
+        """Fetch the packages, and the dependencies that the machine lacks."""
+        # All installs share one index, which takes longer to fetch and to read than most packages.
+        index = cache.scratch() / "apt"
+        places = (f"Dir::State::Lists={index}/lists", f"Dir::Cache={index}", f"Dir::Cache::Archives={folder}")
+        settings = [f"--option={each}" for each in (*places, "Dir::Cache::pkgcache=pkgcache.bin", "Debug::NoLocking=1")]
+        apt = (needed("apt-get"), "--yes", *settings)
+        with cache.scratch_kept(), cache.locked(index.with_suffix(".lock")):
+            for each in (index / "lists", folder):
+                (each / "partial").mkdir(parents=True, exist_ok=True)
+            process.run(*apt, "update")
+            packages = list(self.packages)
+            for name in self.where_listed:
+                if name in process.run("apt-cache", *settings, "pkgnames", name).split():
+                    packages.append(name)
+            process.run(*apt, "install", "--download-only", "--reinstall", "--no-install-recommends", *packages)
 
 
 def needed(program: str) -> str:
@@ -138,6 +150,12 @@ def needed(program: str) -> str:
 def write_script(file: Path, body: str) -> None:
     file.write_text(f"#!/bin/sh\n{body}\n")
     file.chmod(0o755)
+
+
+def _delete(programs: Sequence[str], folder: Path) -> None:
+    for pattern in programs:
+        for file in list(folder.glob(f"**/*bin/{pattern}")):
+            file.unlink()
 
 
 def _find(program: str, folder: Path) -> Path:

@@ -11,7 +11,7 @@ import threading
 import pytest
 
 from mlyard.errors import MlyardError
-from mlyard.tools import cache, catalog, go_modules, pin_checksums, process, sources
+from mlyard.tools import cache, catalog, pin_checksums, process, sources
 from mlyard.tools.sources import Release
 from mlyard.tools.tool import Tool, install_all
 from support.files import Files
@@ -95,15 +95,30 @@ def test_several_tools_are_fetched_at_once_and_leave_one_line(capsys):
     assert len(capsys.readouterr().err.splitlines()) == 1
 
 
-def test_gos_caches_go_with_their_last_user_but_stay_for_a_retry():
-    (downloads := cache.root() / "go/modules").mkdir(parents=True)
-    with pytest.raises(KeyboardInterrupt), go_modules.caches_kept():
+def test_the_scratch_folder_goes_with_its_last_user_but_stays_for_a_retry():
+    (downloads := cache.scratch() / "go-modules").mkdir(parents=True)
+    with pytest.raises(KeyboardInterrupt), cache.scratch_kept():
         raise KeyboardInterrupt
-    with go_modules.caches_kept():
-        with go_modules.caches_kept():
+    with cache.scratch_kept():
+        with cache.scratch_kept():
             pass
         assert downloads.exists()
     assert not downloads.exists()
+
+
+def test_a_command_ends_only_once_the_scratch_folder_and_what_an_earlier_one_left_are_deleted():
+    for folder in (cache.scratch(), cache.root() / "discarded-earlier"):
+        Files(folder).write("go-build/package", "compiled")
+    process.run(sys.executable, "-c", "from mlyard.tools import cache\nwith cache.scratch_kept(): pass")
+    assert [each.name for each in cache.root().iterdir()] == ["scratch.lock"]
+
+
+def test_the_programs_of_a_package_that_are_named_as_unused_are_deleted(tmp_path, monkeypatch):
+    unpack = 'until [ "$1" = --prefix ]; do shift; done; mkdir -p "$2/bin"; cd "$2/bin"; touch demo demo-old helper'
+    (micromamba := Files(tmp_path).write("bin/micromamba", f"#!/bin/sh\n{unpack}\n")).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{micromamba.parent}{os.pathsep}{os.environ['PATH']}")
+    folder = demo(sources.Conda(("demo",), unused=("demo-*",))).install()
+    assert {each.name for each in (folder / "files/bin").iterdir()} == {"demo", "helper"}
 
 
 def test_the_next_source_gets_its_turn_and_all_reasons_are_given(releases):

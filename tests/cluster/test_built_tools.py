@@ -43,7 +43,7 @@ def test_a_patch_drops_what_only_the_replaced_files_import_and_leaves_the_source
     replaced = files.write("library/v2/kinds.go", 'package v2\nimport _ "net/http"\n')
     go_mod = "module build\nrequire example.com/library v0.0.0\nreplace example.com/library => ../library\n"
     main = files.write("main/go.mod", go_mod).parent
-    go_modules.Patch("example.com/library", "v2", ("kept.go",), "any_kind.go").apply(go, main)
+    go_modules.Patch("example.com/library", "v2", "any_kind.go", kept=("kept.go",)).apply(go, main)
     imports = process.run(go, "list", "-e", "-f", "{{.Imports}}", "example.com/library/v2", cwd=main)
     assert imports.strip() == "[github.com/pulumi/pulumi/sdk/v3/go/pulumi sort strings]"
     assert replaced.exists()

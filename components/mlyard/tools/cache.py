@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import functools
 import os
 import shutil
 import subprocess
@@ -76,8 +77,9 @@ def _discard(folder: Path) -> None:
     if folder.exists():
         folder.rename(tempfile.mkdtemp(prefix="discarded-", dir=root()))
     if discarded := list(root().glob("discarded-*")):
-        quiet = {"stderr": subprocess.DEVNULL}
-        threading.Thread(target=subprocess.run, args=(["rm", "-rf", *discarded],), kwargs=quiet).start()
+        # Another command may be deleting the same files, and the next one deletes what this one cannot.
+        delete = functools.partial(subprocess.run, ["rm", "-rf", *discarded], stderr=subprocess.DEVNULL)
+        threading.Thread(target=delete, daemon=False).start()
 
 
 def log(name: str) -> Path:

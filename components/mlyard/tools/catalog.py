@@ -71,7 +71,9 @@ PULUMI = Tool(
             # This leaves out a faster route to Google's storage from within its cloud, which is a tenth of the code.
             flags=("-tags=disable_grpc_modules",),
             ldflags=f"-X {_PULUMI_SDK}/go/common/version.Version={_PULUMI}",
-            patches=(Patch(_PULUMI_MODULE, "cmd/pulumi/cloud", ("envelope.go", "resolve.go"), "no_api_command.go"),),
+            patches=(
+                Patch(_PULUMI_MODULE, "cmd/pulumi/cloud", "no_api_command.go", kept=("envelope.go", "resolve.go")),
+            ),
             copies={"python-exec": (_PULUMI_SDK, "python/cmd/pulumi-language-python-exec")},
             # Pulumi's Python host comes only with its release, so a build from source gets ours.
             scripts={
@@ -99,7 +101,7 @@ KUBERNETES_PROVIDER = Tool(
             "\n".join(_PROVIDER_GO_MOD),
             ldflags=f"-X {_PROVIDER_MODULE}/pkg/version.Version={_PROVIDER}",
             main_go=_PROVIDER_MAIN,
-            patches=(Patch(_PROVIDER_SDK, "go/kubernetes/yaml/v2", (), "any_kind.go"),),
+            patches=(Patch(_PROVIDER_SDK, "go/kubernetes/yaml/v2", "any_kind.go"),),
         ),
     ),
     on_machine=None,

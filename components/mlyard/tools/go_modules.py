@@ -29,8 +29,9 @@ class Patch:
     module: str
     package: str
     """Its folder in the module."""
-    kept: tuple[str, ...]
     added: str
+    kept: tuple[str, ...] = ()
+    """The package's own Go files that stay."""
 
     def apply(self, go: str, main_module: Path) -> None:
         # Go lets no overlay change its module cache, so the build uses a copy.

@@ -20,14 +20,15 @@ from support.yard import Yard
 ON_CGROUP_V2 = """
 test -f /sys/fs/cgroup/cgroup.controllers
 mlyard init /mnt/repo && cd /mnt/repo
-trap 'kubectl get events; tail -n 8 $MLYARD_SANDBOX/logs/{hub,node-*}.log | cut -c1-400' ERR
+export KUBECONFIG=$MLYARD_SANDBOX/kubeconfig
+trap 'tail -n 8 $MLYARD_SANDBOX/logs/*.log | cut -c1-400; kubectl get events' ERR
 # Emulation is slow, and these jobs need only the smallest image.
 python -c '
 from mlyard.cli import app
-from mlyard.sandbox import base_images
+from mlyard.sandbox import base_images, on_machine
 base_images.ALWAYS = (base_images.PAUSE,)
+on_machine._PATIENCE_SECONDS = 900
 app.main()' sandbox start
-export KUBECONFIG=$MLYARD_SANDBOX/kubeconfig
 seed=$(python -c 'import json, sys; print(json.load(sys.stdin)["mirror"])' < $MLYARD_SANDBOX/images.json)
 job() {
     kubectl create job $1 --image=$seed/registry.k8s.io/pause:3.10 --dry-run=client -o yaml -- \\

@@ -17,6 +17,7 @@ from mlyard.cluster.api import Api
 from mlyard.cluster.workloads import rollouts
 from mlyard.errors import MlyardError
 from mlyard.impact.summaries import Summary
+from mlyard.infra import names
 from mlyard.infra.engine import state
 from mlyard.infra.waiting import Waiter
 from mlyard.pods.metadata import fingerprint
@@ -56,7 +57,7 @@ class Component(pulumi.ComponentResource):
     """Resolves once what the component runs is serving. Use it in `depends_on`."""
 
     def __init__(self, kind: str, name: str, opts: pulumi.ResourceOptions | None) -> None:
-        super().__init__(f"mlyard:index:{kind}", name, None, opts)
+        super().__init__(names.OURS + kind, name, None, opts)
         self._children: list[pulumi.Resource] = []
 
     def _declare(
@@ -100,7 +101,7 @@ class Component(pulumi.ComponentResource):
 
     def _register(self, target: Target, obj: Object, needs: _Needs, secrets: SecretData) -> pulumi.Resource:
         kind, metadata = obj["kind"], obj["metadata"]
-        name = "/".join(filter(None, [metadata.get("namespace"), metadata["name"]]))
+        name = names.name_of(obj)
         # With the provider's random field managers, an object that an interrupted `up` left could not be edited.
         annotations = {resources.FIELD_MANAGER: "mlyard", **resources.annotations_of(obj)}
         # The guards have shown that the object is ours, so Git wins over a field that was edited by hand.

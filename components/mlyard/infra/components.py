@@ -24,5 +24,5 @@ def deploy(site: Site) -> None:
     """Make the component of every spec that has none yet."""
     stack = site.target.stack
     for name in render.in_order(stack):
-        if name not in site.components:
+        if name not in site.components and (site.scope is None or name in site.scope.specs):
             pkgutil.resolve_name(KINDS[stack.specs[name].spec.kind].component)(site, name)

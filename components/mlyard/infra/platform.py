@@ -47,8 +47,7 @@ class Platform(Component):
             self._children.append(helm.Release(release.name, chart, options))
         objects = platform.objects(target.stack)
         self._declare(target, objects, [after, *image])
-        servers = [rollouts.Workload("Deployment", self.namespace, each.deployment) for each in releases]
-        servers += rollouts.workloads(objects)
+        servers = [*rollouts.of_add_ons(releases), *rollouts.workloads(objects)]
         self._finish(functools.partial(self._until_serving, target, servers), namespace=self.namespace)
 
 

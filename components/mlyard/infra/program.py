@@ -36,18 +36,24 @@ def _declare() -> None:
     from mlyard.api import resources
     from mlyard.cluster.api import Api
     from mlyard.infra import components, engine
+    from mlyard.infra.engine import marks, plans
     from mlyard.infra.guards import commits
     from mlyard.repo import Repository
     from mlyard.text import some
 
     engine.check_shell(pulumi.get_stack())
-    stack = Repository.current().resolve(pulumi.get_stack())
+    plan = plans.received()
+    stack = plan.stack if plan else Repository.current().resolve(pulumi.get_stack())
     # This says what to do if the shell is not set up for the sandbox, where connecting would only fail.
     engine.as_deployed(stack)
     api = Api(stack.context)
-    if not pulumi.runtime.is_dry_run():
+    if plan and plan.scope:
+        # Pulumi holds its lock by now. With the claim still there, what `mlyard up` checked is still true.
+        if marks.read(api, stack) != plan.claim:
+            raise MlyardError(marks.OVERTAKEN)
+    elif not pulumi.runtime.is_dry_run():
         commits.check(api, stack)
-    site = components.Site(stack, api=api)
+    site = components.Site(stack, api=api, scope=plan.scope if plan else None)
 
     def note(annotations: dict[str, str | None]) -> None:
         with _as_a_message():
@@ -57,10 +63,13 @@ def _declare() -> None:
         if waited := {each.name: seconds for each, seconds in site.target.waiter.waited.items() if each.kind != "Pool"}:
             pulumi.log.info(f"Servers ready: {some(waited)} ({max(waited.values()):.0f} s)")
 
-    commit = None if pulumi.runtime.is_dry_run() else commits.describe(stack)
+    commit = None
+    if not pulumi.runtime.is_dry_run():
+        commit = plan.commit if plan else commits.describe(stack)
     if commit:
         namespace = site.target.namespaces[stack.namespace]
-        namespace.urn.apply(lambda _: note({resources.UPDATING: resources.stamp(resources.now())}))
+        claim = {marks.MARK: plan.claim if plan else None}
+        namespace.urn.apply(lambda _: note(claim | {resources.UPDATING: resources.stamp(resources.now())}))
         # Before the components, so that it is there when the controller records a new run's commit.
         site.basics.apply(lambda _: note({resources.APPLYING: commit[resources.COMMIT]}))
     components.deploy(site)

@@ -1,6 +1,7 @@
 """Declare everything that a stack's specs need on the cluster before they can be deployed."""
 
 import dataclasses
+import functools
 import json
 import tempfile
 from typing import Any
@@ -15,10 +16,12 @@ from mlyard.content.builds import BuildContext
 from mlyard.content.bundles import Bundle
 from mlyard.errors import MlyardError
 from mlyard.impact import summaries
-from mlyard.infra import engine, guards
+from mlyard.infra import engine, guards, names
 from mlyard.infra.component import Component, Ready, Target
 from mlyard.infra.engine import autoscaling, former_ids, recovery
+from mlyard.infra.engine.scopes import Scope
 from mlyard.infra.engine.state import State
+from mlyard.infra.guards.change import Change
 from mlyard.infra.images import mirror
 from mlyard.infra.images.image import Code, Image, Promoted
 from mlyard.infra.platform import Platform
@@ -35,8 +38,6 @@ class Site(Component):
 
     namespace: str
     registry: Registry
-    platform: Platform | None
-    """None if another stack owns the platform."""
     components: dict[str, Component]
     """The component of each spec that has been made so far."""
 
@@ -49,8 +50,12 @@ class Site(Component):
         state: State | None = None,
         kubeconfig: str | None = None,
         provider: pulumi.ProviderResource | None = None,
+        scope: Scope | None = None,
     ) -> None:
-        """`kubeconfig` is the text of one that has the stack's context. `provider` must lead to the same cluster."""
+        """`kubeconfig` is the text of one that has the stack's context. `provider` must lead to the same cluster.
+
+        `scope` is for `mlyard up` alone, which has then run the guards, and has told Pulumi to keep what is omitted.
+        """
         try:
             if kubeconfig:
                 # The guards and kubectl need a file. It is private, and goes when the program ends.
@@ -61,20 +66,14 @@ class Site(Component):
             api = api or Api(stack.context, stack.kubeconfig)
             stack = former_ids.kept(api, stack)
             held = _secrets_held_by_pulumi(stack)
-            state = state or State.read(stack, full_name=_full_name())
-            self.change = guards.check(api, stack, render.objects(stack), state, is_preview=pulumi.runtime.is_dry_run())
-            if recovery.misrecorded(self.change):
-                pulumi.log.warn("The state and the cluster disagree. `mlyard up` mends that, and so does `--refresh`.")
+            self.change = scope.change if scope else _guarded(api, stack, state)
             if not pulumi.runtime.is_dry_run():
-                _fill_the_mirror(stack)
-                for done in recovery.sweep(api, self.change):
-                    pulumi.log.info(done)
-                autoscaling.hand_over(api, self.change)
+                _prepare(api, self.change, scope)
         except MlyardError as error:
             raise pulumi.RunError(str(error)) from None
 
         super().__init__("Site", "site", opts)
-        self.namespace, self.components = stack.namespace, {}
+        self.namespace, self.components, self.scope = stack.namespace, {}, scope
         self._images: dict[str, Image] = {}
         self._code: dict[str, Code] = {}
         self._below = pulumi.ResourceOptions(parent=self)
@@ -90,19 +89,24 @@ class Site(Component):
         self.basics: Ready = both.apply(lambda _: self.target.namespaces[stack.namespace])
         self.nodes_marked = self.basics
         """Also waits for the pools' taints, without which their nodes would take pods that need no GPU."""
-        self.platform = None
-        if stack.settings.cluster.platform:
-            image, descriptions = self.controller_image(), recovery.release_descriptions(self.change)
-            self.platform = Platform(self.target, foundation.ready, image, self._below, descriptions=descriptions)
-        parts = [self.platform.ready] if self.platform else []
-        if stack.settings.source:
+        self._foundation = foundation.ready
+        parts = [self.platform.ready] if scope is None and self.platform else []
+        if scope is None and stack.settings.source:
             parts.append(Reconciler(self.target, held, self.registry, self.basics, self._below).ready)
         self._finish(None, self.basics, *parts, namespace=self.namespace)
+
+    @functools.cached_property
+    def platform(self) -> Platform | None:
+        """None if another stack owns the platform. A partial program declares it only if a spec depends on it."""
+        if not self.target.stack.settings.cluster.platform:
+            return None
+        image, descriptions = self.controller_image(), recovery.release_descriptions(self.change)
+        return Platform(self.target, self._foundation, image, self._below, descriptions=descriptions)
 
     def image(self, context: BuildContext, promoted: Promoted | None = None) -> Image:
         """Return the image of a build context. Specs that share a context share the image."""
         stack = self.target.stack
-        reference = images.promoted(stack, context, promoted.digest) if promoted else images.built(stack, context)
+        reference = names.reference_of(stack, context, promoted.digest if promoted else None)
         if reference not in self._images:
             self._images[reference] = Image(stack, context, self.registry, self._below, promoted=promoted)
         return self._images[reference]
@@ -140,6 +144,26 @@ class _Namespaces(Component):
         super().__init__("Namespaces", "namespaces", opts)
         self._declare(target, base.objects(target.stack), [], secrets)
         self._finish(**self._once_applied("", summaries.of_settings(target.stack)))
+
+
+def _guarded(api: Api, stack: ResolvedStack, state: State | None) -> Change:
+    state = state or State.read(stack, full_name=_full_name())
+    change = guards.check(api, stack, render.objects(stack), state, is_preview=pulumi.runtime.is_dry_run())
+    if recovery.misrecorded(change):
+        pulumi.log.warn("The state and the cluster disagree. `mlyard up` mends that, and so does `--refresh`.")
+    return change
+
+
+def _prepare(api: Api, change: Change, scope: Scope | None) -> None:
+    """Make the writes that come before the first resource."""
+    stack = change.stack
+    if scope:
+        _fill_the_mirror(dataclasses.replace(stack, specs={name: stack.specs[name] for name in scope.specs}))
+    else:
+        _fill_the_mirror(stack)
+        for done in recovery.sweep(api, change):
+            pulumi.log.info(done)
+    autoscaling.hand_over(api, change)
 
 
 def _fill_the_mirror(stack: ResolvedStack) -> None:

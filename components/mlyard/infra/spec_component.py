@@ -9,12 +9,11 @@ import pulumi
 from mlyard import render
 from mlyard.cluster.workloads import rollouts
 from mlyard.impact import summaries
+from mlyard.infra import names
 from mlyard.infra.component import Component, SecretData
 from mlyard.infra.images.image import Promoted
 from mlyard.infra.site import Site
-from mlyard.kinds.index import KINDS
 from mlyard.model import Spec
-from mlyard.pods import images
 
 S = TypeVar("S", bound=Spec)
 
@@ -33,7 +32,7 @@ class SpecComponent(Component, Generic[S]):
             raise pulumi.RunError(f"Stack {stack.name} has no {self.MODEL.__name__} named {name!r}.")
         if (former := site.change.deployed_kinds.get(name, resolved.spec.kind)) != resolved.spec.kind:
             # Otherwise Pulumi would adopt its objects for the new kind, and then delete them for the old.
-            renamed = pulumi.ResourceOptions(aliases=[pulumi.Alias(type_=f"mlyard:index:{former}")])
+            renamed = pulumi.ResourceOptions(aliases=[pulumi.Alias(type_=names.OURS + former)])
             opts = pulumi.ResourceOptions.merge(opts, renamed)
         super().__init__(resolved.spec.kind, name, opts)
         self.spec, self._site = resolved.spec, site  # type: ignore[assignment]
@@ -44,15 +43,12 @@ class SpecComponent(Component, Generic[S]):
             raise pulumi.RunError(f"{name} uses {', '.join(unmade)}. Make their components first.")
         after = [site.nodes_marked if resolved.spec.roles else site.basics]
         after += [site.components[each].ready for each in sorted(used)]
-        if site.platform and self._needs_the_controller():
+        if self._needs_the_controller() and site.platform:
             # This order also holds in reverse, so the controller is still there to clean up on `destroy`.
             after.append(site.platform.ready)
-        for role in resolved.spec.roles:
-            if context := resolved.builds.get(role.path):
-                digest, pin = images.promoted_digest(resolved, role), resolved.pin
-                promoted = Promoted(digest, pin.promoted_from) if digest and pin and pin.promoted_from else None
-                after.append(site.image(context, promoted).ready)
-        after += [site.image(each).ready for each in KINDS[resolved.spec.kind].helper_builds(stack, resolved)]
+        source = resolved.pin.promoted_from if resolved.pin else None
+        for context, digest in names.images_of(stack, resolved):
+            after.append(site.image(context, Promoted(digest, source) if digest and source else None).ready)
         after += [site.code(bundle).ready for bundle in resolved.code.values()]
 
         objects = render.spec_objects(stack, name)

@@ -12,6 +12,7 @@ from mlyard.api.runs import Run
 from mlyard.cluster.api import Api
 from mlyard.cluster.workloads import pods
 from mlyard.errors import MlyardError
+from mlyard.kinds.protocol import AddOn
 from mlyard.text import some
 
 KINDS = ("Deployment", "DaemonSet", "Pool")
@@ -47,6 +48,10 @@ class Progress(NamedTuple):
 def workloads(objects: Iterable[Object]) -> list[Workload]:
     awaited = (obj for obj in objects if obj["kind"] in KINDS and resources.ELASTIC not in resources.labels_of(obj))
     return [Workload(obj["kind"], obj["metadata"]["namespace"], obj["metadata"]["name"]) for obj in awaited]
+
+
+def of_add_ons(releases: Iterable[AddOn]) -> list[Workload]:
+    return [Workload("Deployment", resources.SYSTEM_NAMESPACE, each.deployment) for each in releases]
 
 
 def described(pending: Mapping[Workload, Progress]) -> str:

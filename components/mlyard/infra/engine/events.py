@@ -12,6 +12,8 @@ from mlyard.api import Object
 from mlyard.text import blanked
 from mlyard.tools import progress
 
+NO_CHANGES = "no changes"
+
 _STEPS = {"create": "creating", "update": "changing", "replace": "replacing", "delete": "deleting"}
 _OUTCOMES = {"create": "created", "update": "changed", "replace": "replaced", "delete": "deleted"}
 _MOST_CAUSES = 3
@@ -49,7 +51,7 @@ class Events:
     @property
     def summary(self) -> str:
         counts = [f"{self._changes[op]:,} {outcome}" for op, outcome in _OUTCOMES.items() if self._changes[op]]
-        return ", ".join(counts) or "no changes"
+        return ", ".join(counts) or NO_CHANGES
 
     @property
     def causes(self) -> list[str]:

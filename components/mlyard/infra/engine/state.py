@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 from mlyard.api import Key, Object, resources
 from mlyard.impact.summaries import Summary
+from mlyard.infra.names import OURS
 from mlyard.resolved import Stack
 from mlyard.tools import catalog, process
 
-OURS = "mlyard:index:"
 _RELEASE = "kubernetes:helm.sh/v3:Release"
 SUMMARY = "outline"
 """The output in which a component keeps its spec's summary."""
@@ -57,6 +57,15 @@ class State:
     @property
     def _deployment(self) -> Object:
         return self.export.get("deployment") or {}
+
+    @property
+    def saved_at(self) -> str | None:
+        """When Pulumi last wrote it, to the nanosecond."""
+        return (self._deployment.get("manifest") or {}).get("time")
+
+    @property
+    def urns(self) -> list[str]:
+        return [each["urn"] for each in self._ours]
 
     @property
     def secrets_provider(self) -> str | None:

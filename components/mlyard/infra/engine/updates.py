@@ -16,11 +16,12 @@ from mlyard.cluster.nodes.usage import Usage
 from mlyard.cluster.workloads import rollouts
 from mlyard.errors import MlyardError, RefusedError
 from mlyard.infra import guards
-from mlyard.infra.engine import Engine, autoscaling, recovery
+from mlyard.infra.engine import Engine, autoscaling, events, marks, plans, recovery, scopes
 from mlyard.infra.engine.locks import LockedError
-from mlyard.infra.engine.state import OURS, State
+from mlyard.infra.engine.state import State
 from mlyard.infra.guards import commits
 from mlyard.infra.guards.change import Change, applied
+from mlyard.infra.names import OURS
 from mlyard.render import addons
 from mlyard.repo.scaffolding import scaffold
 from mlyard.resolved import ResolvedStack, Stack
@@ -30,10 +31,8 @@ from mlyard.tools.progress import say
 
 TakesOver = Callable[[LockedError], bool]
 
-# Below this many changed objects, checkpoints cost less than a second.
-_FEW_CHANGES = 20
-# Past this many, one refresh of everything is as quick, and the command line stays short.
-_MOST_TARGETS = 300
+# Below this many changed objects, checkpoints cost less than a second, unless the state is large.
+_FEW_CHANGES, _FEW_OBJECTS = 20, 200
 _SECONDS_TO_VANISH = 180
 _SECONDS_TO_ADVERTISE = 20
 _YES = ("--yes", "--skip-preview", "--suppress-outputs")
@@ -49,7 +48,10 @@ def up(
     verbose: bool = False,
     full: bool = False,
 ) -> None:
-    """Guard, recover, update and wait. `takes_over` decides on a lock whose owner may be on another machine."""
+    """Guard, recover, update and wait. `takes_over` decides on a lock whose owner may be on another machine.
+
+    Unless `full` is set, Pulumi gets only the specs that changed, where that is known to be enough.
+    """
     objects = render.objects(stack)
     changed_pools: set[str] = set()
 
@@ -60,9 +62,9 @@ def up(
             state = _forget(engine, state)
         change = _once_deletions_end(lambda: guards.check(api, stack, objects, state))
         changed_pools.update(name for kind, _, name in change.edited if kind == "Pool")
-        _refresh(engine, state, recovery.misrecorded(change), stage)
-        skip = {"PULUMI_SKIP_CHECKPOINTS": "true"} if _needs_no_checkpoints(engine, change) else {}
-        return engine.run("up", *_YES, *flags, env=skip, stage=stage)
+        if flags or not plans.is_possible(stack):
+            return _update(engine, change, flags, {}, stage)
+        return _update_by_plan(api, engine, change, stage, full=full)
 
     def quiet_attempt() -> None:
         with progress.stage(f"Deploying stack {stack.name}") as stage:
@@ -72,8 +74,34 @@ def up(
     # Many of Pulumi's flags are about its output, and one puts secrets there, which no log may hold.
     _with_lock(engine, functools.partial(attempt, None) if verbose or flags else quiet_attempt, takes_over)
     if not any(flag.startswith(("--target", "-t", "--exclude")) for flag in flags):
-        _wait_for_servers(api, rollouts.workloads(objects))
+        _wait_for_servers(api, [*rollouts.workloads(objects), *rollouts.of_add_ons(addons.releases(stack))])
         _wait_for_advertised_gpus(api, changed_pools)
+
+
+def _update_by_plan(api: Api, engine: Engine, change: Change, stage: progress.Stage | None, *, full: bool) -> str:
+    stack, commit, claim = change.stack, commits.describe(change.stack), marks.new_claim()
+    noted = resources.annotations_of(change.live.get(("Namespace", None, stack.namespace), {"metadata": {}}))
+    mark = noted.get(marks.MARK)
+    is_settled = mark == marks.of(stack, change.state) and resources.UPDATING not in noted
+    scope = scopes.choose(api, change) if is_settled and not full else None
+    if scope and not scope.targets:
+        if not marks.note_if(api, stack, mark, commit | {resources.APPLYING: commit[resources.COMMIT]}):
+            raise MlyardError(marks.OVERTAKEN)
+        return events.NO_CHANGES
+    # A full update needs no claim yet, and its namespace may not exist. Its program makes the claim.
+    if not marks.note_if(api, stack, mark, {marks.MARK: claim}) and scope:
+        raise MlyardError(marks.OVERTAKEN)
+    summary = _update(engine, change, *plans.Plan(stack, commit, claim, scope).for_pulumi(), stage)
+    marks.note_if(api, stack, claim, {marks.MARK: marks.of(stack, engine.state())})
+    return summary
+
+
+def _update(
+    engine: Engine, change: Change, flags: Sequence[str], env: dict[str, str], stage: progress.Stage | None
+) -> str:
+    _refresh(engine, change.state, recovery.misrecorded(change), stage)
+    skip = {"PULUMI_SKIP_CHECKPOINTS": "true"} if _needs_no_checkpoints(engine, change) else {}
+    return engine.run("up", *_YES, *flags, env=env | skip, stage=stage)
 
 
 def _wait_for_servers(api: Api, workloads: Collection[rollouts.Workload]) -> None:
@@ -143,6 +171,11 @@ def _with_lock(engine: Engine, attempt: Callable[[], object], takes_over: TakesO
                 return
             except LockedError as lock:
                 _wait_for_lock(engine, lock, takes_over)
+            except MlyardError as error:
+                # The program can pass on only the text of an error.
+                if not str(error).endswith(marks.OVERTAKEN):
+                    raise
+                say(f"{marks.OVERTAKEN} Starting again ...")
 
 
 def _wait_for_lock(engine: Engine, lock: LockedError, takes_over: TakesOver | None) -> None:
@@ -180,7 +213,7 @@ def _refresh(engine: Engine, state: State, urns: list[str], stage: progress.Stag
     # Our objects have fixed names, so the next create adopts them. Of anyone else's, only Pulumi's warning tells.
     clear = ["--clear-pending-creates"] if all(OURS in urn for urn in state.pending) else []
     namespace = [each.urn for key, each in state.objects.items() if key[0] == "Namespace"]
-    targets = [f"--target={urn}" for urn in urns or namespace] if len(urns) <= _MOST_TARGETS else []
+    targets = [f"--target={urn}" for urn in urns or namespace] if len(urns) <= scopes.MOST_TARGETS else []
     # A refresh only reads the cluster, so one that is lost can be done again.
     engine.run("refresh", *_YES, *clear, *targets, env={"PULUMI_SKIP_CHECKPOINTS": "true"}, stage=stage)
 
@@ -193,7 +226,7 @@ def _needs_no_checkpoints(engine: Engine, change: Change) -> bool:
     """
     stack = change.stack
     return (
-        change.size > _FEW_CHANGES
+        (change.size > _FEW_CHANGES or len(change.state.objects) > _FEW_OBJECTS)
         and stack.settings.images.builder != "pulumi"
         and all(each.name != resources.GPU_OPERATOR for each in addons.releases(stack))
         and engine.backend.startswith(("file:", "s3:"))

@@ -13,15 +13,20 @@ import pulumi
 from mlyard.cluster.api import Api
 from mlyard.cluster.workloads import rollouts
 
+_SHORTEST_PAUSE_SECONDS = 0.1
+# Polling a large namespace must leave most of the program's time for its resources.
+_PAUSE_FOR_EACH_SECOND_OF_POLLING = 4
+
 
 class Waiter:
-    """Serves any number of waits from one poll a second."""
+    """Serves any number of waits from one poll."""
 
     def __init__(self, api: Api) -> None:
         self._watch = rollouts.Watch(api)
         self._waits: dict[rollouts.Workload, asyncio.Future[None]] = {}
         self._poller: asyncio.Task[None] | None = None
         self._said = ""
+        self._next_poll = 0.0
         self.waited: dict[rollouts.Workload, float] = {}
         """The seconds that each took, of those that were not ready at once."""
         self._since: dict[rollouts.Workload, float] = {}
@@ -33,7 +38,9 @@ class Waiter:
         await asyncio.gather(*waits)
 
     async def _poll(self) -> None:
-        while asked := set(self._waits):
+        while self._waits:
+            await asyncio.sleep(self._next_poll - time.monotonic())
+            asked, started = set(self._waits), time.monotonic()
             try:
                 pending = await asyncio.to_thread(self._watch.pending, asked)
             except Exception as error:
@@ -48,5 +55,11 @@ class Waiter:
             if (news := rollouts.described(pending)) != self._said:
                 self._said = news
                 pulumi.log.info(news, ephemeral=True)
-            if pending:
-                await asyncio.sleep(rollouts.POLL_SECONDS)
+            self._next_poll = time.monotonic() + self._pause(time.monotonic() - started)
+
+    def _pause(self, polled_for: float) -> float:
+        """Look again soon while a wait is young, since many end at once."""
+        now = time.monotonic()
+        youngest = now - max(self._since.values(), default=now)
+        pause = min(_SHORTEST_PAUSE_SECONDS + youngest / 2, rollouts.POLL_SECONDS) if self._since else 0
+        return max(pause, polled_for * _PAUSE_FOR_EACH_SECOND_OF_POLLING)

@@ -17,6 +17,8 @@ from mlyard.text import some
 
 KINDS = ("Deployment", "DaemonSet", "Pool")
 POLL_SECONDS = 1
+# Up to this many workloads are read one by one.
+_FEW = 3
 # Long enough for a new cloud node and a CUDA image.
 _GIVE_UP_SECONDS = 30 * 60
 _SECONDS_TO_RELEASE = 120
@@ -68,6 +70,9 @@ class Snapshot:
     def __init__(self, api: Api, namespace: str) -> None:
         self.of = functools.cache(lambda kind: {obj["metadata"]["name"]: obj for obj in api.list(kind, namespace)})
 
+    def find(self, workload: Workload) -> Object | None:
+        return self.of(workload.kind).get(workload.name)
+
     def progress(self, workload: Object) -> Progress:
         status, metadata = workload.get("status", {}), workload["metadata"]
         if workload["kind"] == "Pool":
@@ -76,6 +81,9 @@ class Snapshot:
             wanted, keys = workload["spec"]["replicas"], ["replicas", "updatedReplicas", "availableReplicas"]
         else:
             wanted, keys = status.get("desiredNumberScheduled", 0), ["updatedNumberScheduled", "numberAvailable"]
+        if workload["kind"] == "Deployment" and not wanted and metadata["generation"] == 1:
+            # It has never had a pod, so there is nothing for Kubernetes to start or stop.
+            return Progress(0, 0, True)
         if status.get("observedGeneration", 0) < metadata["generation"]:
             return Progress(0, wanted, False)
         if workload["spec"].get("paused") and (follows := Follows.of(workload)):
@@ -119,10 +127,13 @@ class Snapshot:
     @functools.cached_property
     def _by_owner(self) -> Mapping[str, list[Object]]:
         owned = collections.defaultdict(list)
-        for obj in [*self.of("ReplicaSet").values(), *self.of("Pod").values()]:
+        for obj in self._replica_sets_and_pods():
             for owner in obj["metadata"].get("ownerReferences", []):
                 owned[owner["uid"]].append(obj)
         return owned
+
+    def _replica_sets_and_pods(self) -> list[Object]:
+        return [*self.of("ReplicaSet").values(), *self.of("Pod").values()]
 
     def _current_pods(self, workload: Object) -> list[Object]:
         """Leave out pods of the version before, whose crashes are what this rollout may be fixing."""
@@ -135,6 +146,22 @@ class Snapshot:
             generation = annotations.get("deprecated.daemonset.template.generation")
             owned = [pod for pod in owned if resources.labels_of(pod).get("pod-template-generation") == generation]
         return list(filter(pods.is_alive, owned))
+
+
+class _SnapshotOfOne(Snapshot):
+    """Reads only one workload and what it owns, which is quicker in a namespace that has many."""
+
+    def __init__(self, api: Api, workload: Workload) -> None:
+        super().__init__(api, workload.namespace)
+        self._api, self._namespace = api, workload.namespace
+        self._live = api.get(workload.kind, workload.name, workload.namespace)
+
+    def find(self, workload: Workload) -> Object | None:
+        return self._live
+
+    def _replica_sets_and_pods(self) -> list[Object]:
+        labels = self._live["spec"].get("selector", {}).get("matchLabels") if self._live else None
+        return [obj for kind in ("ReplicaSet", "Pod") for obj in self._api.list(kind, self._namespace, labels)]
 
 
 def _has_enough(workload: Object, current: list[Object]) -> bool:
@@ -160,8 +187,8 @@ class Watch:
         snapshots = {namespace: Snapshot(self._api, namespace) for namespace in {each.namespace for each in asked}}
         pending, failures = {}, {}
         for workload in asked:
-            snapshot = snapshots[workload.namespace]
-            live = snapshot.of(workload.kind).get(workload.name)
+            snapshot = _SnapshotOfOne(self._api, workload) if len(asked) <= _FEW else snapshots[workload.namespace]
+            live = snapshot.find(workload)
             if live is None:
                 failures[workload] = "it has been deleted; `mlyard up` brings it back"
             elif not (progress := snapshot.progress(live)).done:

@@ -17,6 +17,7 @@ NO_CHANGES = "no changes"
 _STEPS = {"create": "creating", "update": "changing", "replace": "replacing", "delete": "deleting"}
 _OUTCOMES = {"create": "created", "update": "changed", "replace": "replaced", "delete": "deleted"}
 _MOST_CAUSES = 3
+_UNCHANGED, _LONGEST_START = b'{"metadata":{"op":"same"', 120
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m|<\{%.*?%\}>")
 # These only say that something else went wrong.
 _CONSEQUENCE = re.compile(
@@ -38,7 +39,8 @@ class Events:
     def read(self) -> None:
         """Take in what Pulumi has written since the last call."""
         *lines, self._rest = (self._rest + self._file.read()).split(b"\n")
-        for event in map(json.loads, lines):
+        # Most of the log is the whole state of each resource that stays the same.
+        for event in (json.loads(line) for line in lines if _UNCHANGED not in line[:_LONGEST_START]):
             if message := event.get("diagnosticEvent"):
                 self._take_message(message)
             elif step := event.get("resourcePreEvent"):

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import tempfile
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -35,6 +36,14 @@ TakesOver = Callable[[LockedError], bool]
 _FEW_CHANGES, _FEW_OBJECTS = 20, 200
 _SECONDS_TO_VANISH = 180
 _SECONDS_TO_ADVERTISE = 20
+_TUNING = {
+    # A step mostly waits for the API server, and Pulumi's default is only four for each CPU.
+    "PULUMI_PARALLEL": "32",
+    "PULUMI_K8S_CLIENT_QPS": "200",
+    "PULUMI_K8S_CLIENT_BURST": "400",
+    # At Go's default of 100, a fifth of Pulumi's time goes into collecting garbage.
+    "GOGC": "300",
+}
 _YES = ("--yes", "--skip-preview", "--suppress-outputs")
 
 
@@ -101,7 +110,8 @@ def _update(
 ) -> str:
     _refresh(engine, change.state, recovery.misrecorded(change), stage)
     skip = {"PULUMI_SKIP_CHECKPOINTS": "true"} if _needs_no_checkpoints(engine, change) else {}
-    return engine.run("up", *_YES, *flags, env=env | skip, stage=stage)
+    tuning = {name: os.environ.get(name, value) for name, value in _TUNING.items()}
+    return engine.run("up", *_YES, *flags, env=env | skip | tuning, stage=stage)
 
 
 def _wait_for_servers(api: Api, workloads: Collection[rollouts.Workload]) -> None:

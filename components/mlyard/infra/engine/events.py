@@ -16,7 +16,7 @@ NO_CHANGES = "no changes"
 
 _STEPS = {"create": "creating", "update": "changing", "replace": "replacing", "delete": "deleting"}
 _OUTCOMES = {"create": "created", "update": "changed", "replace": "replaced", "delete": "deleted"}
-_MOST_CAUSES = 3
+_MOST_CAUSES, _MOST_STEPS_SHOWN = 3, 8
 _UNCHANGED, _LONGEST_START = b'{"metadata":{"op":"same"', 120
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m|<\{%.*?%\}>")
 # These only say that something else went wrong.
@@ -48,7 +48,8 @@ class Events:
             elif step := event.get("resOutputsEvent"):
                 self._end(step["metadata"])
         if self._stage:
-            self._stage.note("; ".join(blanked(each) for each in reversed(self._going.values()) if each))
+            newest = [each for each in reversed(self._going.values()) if each][:_MOST_STEPS_SHOWN]
+            self._stage.note("; ".join(map(blanked, newest)))
 
     @property
     def summary(self) -> str:

@@ -92,9 +92,9 @@ def after(seconds, begun):
     return is_due
 
 
-def a_deployment_changes(api):
+def a_deployment_changes(api, namespace="mlyard-local"):
     def generations():
-        found = api.list("Deployment", "mlyard-local", metadata_only=True)
+        found = api.list("Deployment", namespace, metadata_only=True)
         return {(each["metadata"]["uid"], each["metadata"]["generation"]) for each in found}
 
     before = generations()

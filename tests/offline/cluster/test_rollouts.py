@@ -90,3 +90,10 @@ def test_the_platforms_crash_loop_may_be_from_an_outage_and_gets_one_more_restar
     monkeypatch.setattr(rollouts.time, "monotonic", lambda: 400)
     with pytest.raises(rollouts.CannotStartError, match="crash loop"):
         watch.pending(asked)
+
+
+@pytest.mark.parametrize(("generation", "is_awaited"), [(1, False), (2, True)])
+def test_a_server_with_no_replicas_is_awaited_only_if_it_may_have_had_pods(generation, is_awaited):
+    server = named("Deployment", "web", spec={"replicas": 0})
+    server["metadata"]["generation"] = generation
+    assert bool(rollouts.Watch(FakeApi(server)).pending(SERVER)) == is_awaited

@@ -36,7 +36,7 @@ TakesOver = Callable[[LockedError], bool]
 _FEW_CHANGES, _FEW_OBJECTS = 20, 200
 _SECONDS_TO_VANISH = 180
 _SECONDS_TO_ADVERTISE = 20
-_TUNING = {
+TUNING = {
     # A step mostly waits for the API server, and Pulumi's default is only four for each CPU.
     "PULUMI_PARALLEL": "32",
     "PULUMI_K8S_CLIENT_QPS": "200",
@@ -110,7 +110,7 @@ def _update(
 ) -> str:
     _refresh(engine, change.state, recovery.misrecorded(change), stage)
     skip = {"PULUMI_SKIP_CHECKPOINTS": "true"} if _needs_no_checkpoints(engine, change) else {}
-    tuning = {name: os.environ.get(name, value) for name, value in _TUNING.items()}
+    tuning = {name: os.environ.get(name, value) for name, value in TUNING.items()}
     return engine.run("up", *_YES, *flags, env=env | skip | tuning, stage=stage)
 
 

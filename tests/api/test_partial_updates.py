@@ -1,14 +1,19 @@
 """`up` with the real Pulumi and provider, where it leaves out what has not changed."""
 
+import os
 import random
+import signal
+import subprocess
 
 import pytest
 
 from mlyard.api import resources
+from mlyard.infra.engine import marks
 from support import crashing, guest_stack
 from support.files import app, volume
 from support.guest_stack import NAMESPACE
 from support.partial_updates import Deployer, Shuffler, check_random_changes
+from support.yard import eventually
 
 
 @pytest.fixture(scope="module")
@@ -20,6 +25,10 @@ def deployer():
 
 def noted(deployer):
     return resources.annotations_of(deployer.yard.api().get("Namespace", NAMESPACE))
+
+
+def is_claimed(deployer):
+    return noted(deployer).get(marks.MARK, "").startswith("claimed")
 
 
 def test_with_nothing_to_change_pulumi_does_not_run_and_the_commit_is_noted(deployer):
@@ -76,23 +85,36 @@ def test_the_guards_refuse_before_a_partial_update(deployer):
 
 
 @pytest.mark.long
+def test_a_partial_update_that_another_overtakes_before_pulumi_locks_starts_again(deployer):
+    yard, api = deployer.yard, deployer.yard.api()
+    yard.put(app("overtaken", replicas=0))
+    with crashing.start_up(yard, stderr=subprocess.PIPE) as up:
+        while not (engines := crashing.named("pulumi", crashing.descendants(up.pid))):
+            assert up.poll() is None
+        os.kill(engine := engines[0], signal.SIGSTOP)
+        api.patch(api.get("Namespace", NAMESPACE), {"metadata": {"annotations": {marks.MARK: "of another update"}}})
+        os.kill(engine, signal.SIGCONT)
+        said = up.communicate()[1].decode()
+    assert (up.returncode, "Starting again" in said, deployer.up()) == (0, True, "nothing"), said
+    deployer.check_nothing_is_left_to_do()
+
+
+@pytest.mark.long
 def test_partial_updates_that_are_killed_at_random_moments_converge(deployer):
     yard, chance = deployer.yard, random.Random(3)
     shuffler, kills = Shuffler(yard, chance, prefix="k"), 0
     for attempt in range(12):
         shuffler.change(3)
         yard.put(app("fleeting", replicas=0, ports={"http": 80}))
-        before = noted(deployer)
-        # Half are timed from the claim, and half from the first write.
-        begun = (
-            crashing.a_deployment_changes(yard.api(), NAMESPACE) if attempt % 2 else lambda: noted(deployer) != before
-        )
-        moment = crashing.after(chance.uniform(0, 0.5 if attempt % 2 else 3), begun)
+        if attempt % 2:
+            moment = crashing.after(chance.uniform(0, 0.5), crashing.a_deployment_changes(yard.api(), NAMESPACE))
+        else:
+            moment = crashing.after(chance.uniform(0, 3), lambda: is_claimed(deployer))
         is_killed = crashing.kill_up(yard, moment, victims=chance.choice(["all", "engine"]))
         yard.remove("fleeting")
         kills += is_killed
         print(is_killed, deployer.up())
-        assert yard.api().get("Service", "fleeting-server", NAMESPACE) is None or "Deleted Service" in deployer.said
+        eventually(lambda: yard.api().get("Service", "fleeting-server", NAMESPACE) is None)
         deployer.check_nothing_is_left_to_do()
         yard.mlyard("drift")
     assert kills >= 6

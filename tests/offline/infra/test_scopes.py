@@ -70,7 +70,8 @@ class Deployed:
 
 def test_with_no_change_there_is_no_target_and_such_a_plan_never_reaches_pulumi(stack):
     stack.repo.write("apps/web/README.md", "new")
-    assert (scope := stack.scope()).targets == []
+    scope = stack.scope()
+    assert scope.targets == []
     with pytest.raises(ValueError, match="would delete"):
         plans.Plan(stack.repo.resolve(), {}, "claim", scope).for_pulumi()
 
@@ -131,6 +132,12 @@ def test_a_server_whose_workload_goes_frees_capacity_in_the_partial_program_too(
 def test_these_need_a_full_update(stack, change):
     change(stack)
     assert stack.scope() is None
+
+
+def test_an_object_that_the_last_update_deleted_and_that_is_still_leaving_needs_no_update(stack):
+    leaving = stack.api.create(left_over(stack.api.get("Deployment", "other-server", "mlyard-local")))
+    stack.api.delete(leaving, propagationPolicy="Foreground")
+    assert stack.scope().targets == []
 
 
 def left_over(obj):

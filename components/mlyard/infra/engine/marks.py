@@ -3,8 +3,8 @@
 An update replaces the mark with a claim before it starts Pulumi. Only once Pulumi has succeeded does the claim become
 a mark again. So after an update that failed or was killed, and while one is going on, there is no valid mark.
 
-The mark is a hash of all that is not one spec's own, and of the time at which the state was saved. So it also stops
-being valid when anything else writes the state, such as plain `pulumi` or an older mlyard.
+The mark is a hash of all that is not one spec's own, and of the state's revision. So it also stops being valid
+when anything else writes the state, such as plain `pulumi` or an older mlyard.
 """
 
 import functools
@@ -31,7 +31,7 @@ _SETTINGS_OF_SPECS = {"include", "overrides", "options", "pins", "host_paths", "
 def of(stack: ResolvedStack, state: State) -> str:
     """Return the mark that an update of this stack leaves, if it ends with this state."""
     settings = stack.settings.model_dump(mode="json", exclude=_SETTINGS_OF_SPECS)
-    return builds.digest_of([_source_digest(), settings, addons.releases(stack), state.saved_at])[:32]
+    return builds.digest_of([_source_digest(), settings, addons.releases(stack), state.revision])[:32]
 
 
 def new_claim() -> str:

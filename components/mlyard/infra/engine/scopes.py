@@ -37,7 +37,9 @@ class Scope:
 def choose(api: Api, change: Change) -> Scope | None:
     """Return None if the update must be a full one. Call it only if the stack's mark is valid."""
     stack, state = change.stack, change.state
-    if state.pending or recovery.misrecorded(change) or recovery.leftovers(change) or recovery.broken_releases(change):
+    # What the last update deleted may still be waiting for its pods to end.
+    leftovers = [obj for obj in recovery.leftovers(change) if not resources.is_leaving(obj)]
+    if state.pending or leftovers or recovery.misrecorded(change) or recovery.broken_releases(change):
         return None
     objects = {key: each.declared for key, each in state.objects.items()} | change.wanted
     owners = {key: _spec_of(obj) for key, obj in objects.items()}

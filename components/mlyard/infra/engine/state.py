@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mlyard.api import Key, Object, resources
+from mlyard.content import builds
 from mlyard.impact.summaries import Summary
 from mlyard.infra.names import OURS
 from mlyard.resolved import Stack
@@ -59,9 +60,10 @@ class State:
         return self.export.get("deployment") or {}
 
     @property
-    def saved_at(self) -> str | None:
-        """When Pulumi last wrote it, to the nanosecond."""
-        return (self._deployment.get("manifest") or {}).get("time")
+    def revision(self) -> str:
+        """A hash that changes whenever Pulumi saves the state."""
+        changed = [(each["urn"], each.get("modified")) for each in self._deployment.get("resources") or ()]
+        return builds.digest_of([self._deployment.get("manifest"), changed])
 
     @property
     def urns(self) -> list[str]:

@@ -24,8 +24,9 @@ from mlyard.tools import process
 
 COUNT = int(sys.argv[1]) if sys.argv[1:] else 200
 ROUNDS = int(sys.argv[2]) if sys.argv[2:] else 5
-# With checkpoints, the time of bare Pulumi's first update grows with the square of the apps: to hours for 2,000.
-MOST_APPS_WITH_CHECKPOINTS = 500
+# With checkpoints, the time of bare Pulumi's first update grows with the square of the apps, so a large stack skips
+# them. Nor does it settle between the first updates, which would take minutes. kubectl goes first, and is not slowed.
+IS_LARGE = COUNT > 500
 MLYARD, PULUMI, TUNED, KUBECTL = "mlyard up", "bare Pulumi", "bare Pulumi with mlyard's settings", "kubectl apply"
 GOALS = [("first", KUBECTL, 3), ("nothing to change", KUBECTL, 0.6), ("one edit", PULUMI, 0.7)]
 BARE = """\
@@ -72,7 +73,8 @@ with tempfile.TemporaryDirectory(prefix="mlyard-") as scratch:
 
     def measure(what: str, peer: str) -> None:
         command, folder, variables = peers[peer]
-        settle(api)
+        if not (IS_LARGE and what == "first"):
+            settle(api)
         started, used = time.perf_counter(), cpu_of_children()
         process.run(*command, cwd=folder, env=env | variables)
         seconds[what, peer].append(time.perf_counter() - started)
@@ -100,7 +102,7 @@ with tempfile.TemporaryDirectory(prefix="mlyard-") as scratch:
         for number in range(COUNT):
             apps.write(root, number, image=images.PYTHON, replicas=0)
         edit()
-        for peer in (MLYARD, KUBECTL, PULUMI if COUNT <= MOST_APPS_WITH_CHECKPOINTS else TUNED):
+        for peer in (KUBECTL, MLYARD, TUNED if IS_LARGE else PULUMI):
             measure("first", peer)
         # The peers take turns, so that a change in the machine's speed reaches them all.
         for _ in range(ROUNDS):

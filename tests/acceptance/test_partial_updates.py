@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from support import guest_stack
-from support.files import app, pool
+from support.files import app, pool, volume
 from support.partial_updates import Deployer, Shuffler, check_random_changes
 from support.programs import file_server
 from support.yard import eventually, temporary_yard
@@ -22,7 +22,7 @@ def test_on_an_api_server(seed):
 def on_a_sandbox():
     with temporary_yard() as yard:
         yard.mlyard("init")
-        yard.put(pool(), app("on-gpus", replicas=0, gpus=1))
+        yard.put(pool(), volume(), app("on-gpus", replicas=0, gpus=1))
         yield Deployer(yard)
 
 
@@ -50,5 +50,6 @@ def test_an_image_that_the_registry_has_lost_is_built_again_once_a_pod_needs_it(
     shutil.rmtree(yard.volume_folder("mlyard-registry") / "docker/registry/v2/repositories/lost")
     yard.kubectl("delete", "pods", "--selector=mlyard.dev/name=lost")
     eventually(lambda: "bad image" in yard.status("lost")["detail"])
-    assert (on_a_sandbox.up(), "Image lost: built and pushed" in on_a_sandbox.said) == ("partial", True)
-    assert yard.status("lost")["state"] == "Ready"
+    # `up` may give up on the server before the kubelet's next try.
+    assert "Image lost: built and pushed" in yard.mlyard("up", code=None).stderr
+    eventually(lambda: yard.status("lost")["state"] == "Ready")

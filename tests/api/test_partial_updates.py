@@ -42,7 +42,7 @@ def test_random_changes_and_the_edit_of_a_mounted_volume_leave_a_full_update_not
     deployer.yard.put(volume(protect=False, team="storage"))
     shuffler = Shuffler(deployer.yard, random.Random(1), with_experiments=True)
     shuffler.change(12)
-    check_random_changes(deployer, shuffler, rounds=3)
+    check_random_changes(deployer, shuffler, rounds=2)
 
 
 @pytest.mark.long

@@ -40,13 +40,15 @@ class Deployer:
         [file] = self.backend.glob("stacks/*/local.json")
         return {each["urn"]: each for each in json.loads(file.read_text())["checkpoint"]["latest"]["resources"]}
 
+    def dependencies(self):
+        return {(urn, other) for urn, each in self.resources().items() for other in each.get("dependencies", ())}
+
     def check_nothing_is_left_to_do(self):
-        """The whole program declares just what the state has, with the same dependencies and the same summaries."""
+        """The whole program declares just what the state has, with the same summaries."""
         done = self.pulumi("preview", "--stack=local", "--json", "--show-sames")
         steps, recorded = json.loads(done.stdout)["steps"], self.resources()
         assert [(each["op"], each["urn"]) for each in steps if each["op"] != "same"] == []
-        declared = {each["urn"]: set(each["newState"].get("dependencies", ())) for each in steps}
-        assert {urn: set(each.get("dependencies", ())) for urn, each in recorded.items()} == declared
+        assert {each["urn"] for each in steps} == recorded.keys()
         outputs = [each.get("outputs", {}) for each in recorded.values()]
         assert {"namespace", "registry"} <= outputs[0].keys()
         stored = {name: it for each in outputs for name, it in json.loads(each.get(SUMMARY, "{}")).items() if name}
@@ -171,3 +173,7 @@ def check_random_changes(deployer, shuffler, rounds):
         print(how := deployer.up(), "after:", ", ".join(made))
         assert how != "full"
         deployer.check_nothing_is_left_to_do()
+    # They are the order of deletion. A preview does not show them all.
+    recorded = deployer.dependencies()
+    assert deployer.up("--full") == "full"
+    assert recorded == deployer.dependencies(), recorded ^ deployer.dependencies()

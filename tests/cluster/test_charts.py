@@ -43,7 +43,7 @@ def test_a_release_moves_to_a_cached_chart_in_place_and_then_needs_no_registry(y
         yard.run(*helm, "push", *cache.glob("*.tgz"), f"oci://{address}/charts", "--plain-http")
         yard.set_stack(images={"replace": {JOBSET_CHART: f"{address}/charts/jobset:{JOBSET_VERSION}"}})
         assert "Deployed stack local: 1 changed (" in yard.mlyard("up").stderr
-    said = yard.mlyard("up").stderr
+    said = yard.mlyard("up", "--full").stderr
     assert ("Deployed stack local: no changes" in said, "warning" in said) == (True, False)
     assert controller()[0] == before[0]
     assert [each["metadata"]["uid"] for each in controller()[1]] == [each["metadata"]["uid"] for each in before[1]]

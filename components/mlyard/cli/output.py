@@ -111,14 +111,15 @@ def print_url(url: str, *, browser: bool, output: Format = Format.TEXT) -> None:
 
 
 def print_table(made: "Table") -> None:
+    from rich.cells import cell_len, set_cell_size
     from rich.console import Console
 
     console = Console()
     if console.is_terminal:
         console.print(made)
         return
-    # In a pipe, a row stays on one line.
-    console.width = 10_000
-    with console.capture() as captured:
-        console.print(made)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+    # In a pipe, a row stays on one line. That needs none of rich's layout, which is slow for hundreds of rows.
+    columns = [[str(cell) for cell in (column.header, *column.cells)] for column in made.columns]
+    widths = [max(map(cell_len, column)) for column in columns]
+    lines = ("  ".join(map(set_cell_size, row, widths)).rstrip() for row in zip(*columns, strict=True))
+    print("\n".join(lines), flush=True)

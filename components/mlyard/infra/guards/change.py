@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
+from concurrent import futures
 
 from mlyard.api import Key, Object, resources
 from mlyard.cluster.api import Api, ApiError
@@ -18,6 +19,8 @@ _OF_SERVERS = ("PodDisruptionBudget", "ScaledObject")
 _OF_RIGHTS = ("ServiceAccount", "Role", "RoleBinding")
 _IN_THE_PLATFORM = ("ConfigMap", "DaemonSet", "Pool", "Secret")
 _OF_POOLS = ("Node", "RuntimeClass", "NodePool", "EC2NodeClass")
+# There are over thirty, and most of the time of each is the way to the cluster and back.
+_LISTS_AT_ONCE = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,10 +42,12 @@ class Change:
             places |= {(kind, resources.SYSTEM_NAMESPACE) for kind in _IN_THE_PLATFORM}
             places |= {(kind, None) for kind in _OF_POOLS}
         in_full = (CLAIM, "Node")
+        with futures.ThreadPoolExecutor(_LISTS_AT_ONCE) as threads:
+            lists = {each: threads.submit(api.list, *each, metadata_only=each[0] not in in_full) for each in places}
         live, sees_secrets = [], True
-        for kind, place in places:
+        for (kind, place), listed in lists.items():
             try:
-                live += api.list(kind, place, metadata_only=kind not in in_full)
+                live += listed.result()
             except ApiError as error:
                 if not (kind == "Secret" and error.is_denied):
                     raise

@@ -20,6 +20,8 @@ from support.yard import eventually
 def deployer():
     with guest_stack.on_an_api_server() as yard:
         yard.put(volume(protect=False), app("user", replicas=0, volumes={"/data": "data"}), app("other", replicas=0))
+        yard.shuffler = Shuffler(yard, random.Random(6), with_experiments=True)
+        yard.shuffler.change(10)
         yield Deployer(yard)
 
 
@@ -40,9 +42,7 @@ def test_with_nothing_to_change_pulumi_does_not_run_and_the_commit_is_noted(depl
 def test_random_changes_and_the_edit_of_a_mounted_volume_leave_a_full_update_nothing_to_do(deployer):
     # Pulumi would take the volume's user for deleted, if the program left it out.
     deployer.yard.put(volume(protect=False, team="storage"))
-    shuffler = Shuffler(deployer.yard, random.Random(1), with_experiments=True)
-    shuffler.change(12)
-    check_random_changes(deployer, shuffler, rounds=2)
+    check_random_changes(deployer, deployer.yard.shuffler, rounds=2, edits=(4, 6))
 
 
 @pytest.mark.long

@@ -167,9 +167,9 @@ def _container(spec):
     return spec["services"]["server"] if "services" in spec else spec
 
 
-def check_random_changes(deployer, shuffler, rounds):
+def check_random_changes(deployer, shuffler, rounds, edits=(1, 4)):
     for _ in range(rounds):
-        made = shuffler.change(shuffler.random.randint(1, 4))
+        made = shuffler.change(shuffler.random.randint(*edits))
         print(how := deployer.up(), "after:", ", ".join(made))
         assert how != "full"
         deployer.check_nothing_is_left_to_do()

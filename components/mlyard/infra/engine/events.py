@@ -12,9 +12,12 @@ from mlyard.api import Object
 from mlyard.text import blanked
 from mlyard.tools import progress
 
+NO_CHANGES = "no changes"
+
 _STEPS = {"create": "creating", "update": "changing", "replace": "replacing", "delete": "deleting"}
 _OUTCOMES = {"create": "created", "update": "changed", "replace": "replaced", "delete": "deleted"}
-_MOST_CAUSES = 3
+_MOST_CAUSES, _MOST_STEPS_SHOWN = 3, 8
+_UNCHANGED, _LONGEST_START = b'{"metadata":{"op":"same"', 120
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m|<\{%.*?%\}>")
 # These only say that something else went wrong.
 _CONSEQUENCE = re.compile(
@@ -36,7 +39,8 @@ class Events:
     def read(self) -> None:
         """Take in what Pulumi has written since the last call."""
         *lines, self._rest = (self._rest + self._file.read()).split(b"\n")
-        for event in map(json.loads, lines):
+        # Most of the log is the whole state of each resource that stays the same.
+        for event in (json.loads(line) for line in lines if _UNCHANGED not in line[:_LONGEST_START]):
             if message := event.get("diagnosticEvent"):
                 self._take_message(message)
             elif step := event.get("resourcePreEvent"):
@@ -44,12 +48,13 @@ class Events:
             elif step := event.get("resOutputsEvent"):
                 self._end(step["metadata"])
         if self._stage:
-            self._stage.note("; ".join(blanked(each) for each in reversed(self._going.values()) if each))
+            newest = [each for each in reversed(self._going.values()) if each][:_MOST_STEPS_SHOWN]
+            self._stage.note("; ".join(map(blanked, newest)))
 
     @property
     def summary(self) -> str:
         counts = [f"{self._changes[op]:,} {outcome}" for op, outcome in _OUTCOMES.items() if self._changes[op]]
-        return ", ".join(counts) or "no changes"
+        return ", ".join(counts) or NO_CHANGES
 
     @property
     def causes(self) -> list[str]:

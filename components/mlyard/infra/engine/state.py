@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mlyard.api import Key, Object, resources
+from mlyard.content import builds
 from mlyard.impact.summaries import Summary
+from mlyard.infra.names import OURS
 from mlyard.resolved import Stack
 from mlyard.tools import catalog, process
 
-OURS = "mlyard:index:"
 _RELEASE = "kubernetes:helm.sh/v3:Release"
 SUMMARY = "outline"
 """The output in which a component keeps its spec's summary."""
@@ -57,6 +58,16 @@ class State:
     @property
     def _deployment(self) -> Object:
         return self.export.get("deployment") or {}
+
+    @property
+    def revision(self) -> str:
+        """A hash that changes whenever Pulumi saves the state."""
+        changed = [(each["urn"], each.get("modified")) for each in self._deployment.get("resources") or ()]
+        return builds.digest_of([self._deployment.get("manifest"), changed])
+
+    @property
+    def urns(self) -> list[str]:
+        return [each["urn"] for each in self._ours]
 
     @property
     def secrets_provider(self) -> str | None:

@@ -37,6 +37,7 @@ acceptance: .venv/.installed  ## The long tests
 benchmark: .venv/.installed  ## The figures in docs/benchmarks.md
 	$(BIN)/python benchmarks/offline.py
 	$(BIN)/python benchmarks/scale.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/following.py
 	$(BIN)/python benchmarks/runs.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/controller.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/serving.py

@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 
 import pytest
@@ -49,6 +50,7 @@ def test_a_missing_branch_is_not_taken_for_one_whose_name_ends_the_same(repo, br
         branch_of(branch="release").newest()
 
 
+@pytest.mark.skipif(not shutil.which("ssh-keygen"), reason="needs OpenSSH")
 def test_only_a_commit_that_a_listed_ssh_key_signed_passes(repo, branch_of, tmp_path):
     keys = {name: key_pair(tmp_path / name)[1] for name in ("ours", "theirs")}
     branch = branch_of(signedBy=[keys["ours"]])
@@ -62,6 +64,7 @@ def test_only_a_commit_that_a_listed_ssh_key_signed_passes(repo, branch_of, tmp_
                 branch.check_signature(branch.fetch())
 
 
+@pytest.mark.skipif(not shutil.which("gpg-agent"), reason="needs GnuPG")
 def test_only_a_commit_that_a_listed_pgp_key_signed_passes(repo, branch_of, tmp_path_factory, monkeypatch):
     # The machine's own keyring, which has both keys, must not count.
     monkeypatch.setenv("GNUPGHOME", str(tmp_path_factory.mktemp("g")))

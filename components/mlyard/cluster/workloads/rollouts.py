@@ -210,7 +210,9 @@ class Watch:
             # A pod on its way out may hold the very GPU that this one needs.
             self._troubled_since.pop(key, None)
         patience = trouble.patience
-        if not patience and workload[:2] == ("Deployment", resources.SYSTEM_NAMESPACE):
+        is_of_the_platform = workload[:2] == ("Deployment", resources.SYSTEM_NAMESPACE)
+        if not patience and is_of_the_platform and not workload.name.startswith(resources.RECONCILER):
             # The platform's controllers end whenever the API server is away, which looks like a crash loop afterwards.
+            # A reconciler outlasts that, and ends only if its settings are wrong.
             patience = _SECONDS_TO_RESTART
         return now - self._troubled_since.setdefault(key, now) >= patience

@@ -9,9 +9,8 @@ from pathlib import Path
 from mlyard.cluster.registries import Access
 from mlyard.content.builds import BuildContext
 from mlyard.errors import MlyardError
-from mlyard.infra import engine
+from mlyard.infra import engine, names
 from mlyard.infra.images import buildah, docker_cli
-from mlyard.kinds.index import KINDS
 from mlyard.pods import images
 from mlyard.resolved import ResolvedStack, Stack
 from mlyard.tools import cache, catalog, crane, process, progress, sources, workshop
@@ -23,9 +22,7 @@ def contexts(stack: ResolvedStack) -> list[BuildContext]:
     """Return what each image that the stack builds is built from."""
     settings, found = stack.settings, []
     for resolved in stack.specs.values():
-        roles = [role for role in resolved.spec.roles if not images.promoted_digest(resolved, role)]
-        found += [resolved.builds[role.path] for role in roles if role.path in resolved.builds]
-        found += KINDS[resolved.spec.kind].helper_builds(stack, resolved)
+        found += [context for context, promoted in names.images_of(stack, resolved) if not promoted]
     if settings.cluster.platform and not settings.images.controller:
         found.append(images.controller_context())
     if settings.source and settings.source.in_cluster and not settings.source.image:

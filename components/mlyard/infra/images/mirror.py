@@ -46,4 +46,6 @@ def needed(stack: ResolvedStack) -> list[str]:
         found.append(public.REGISTRY)
     if settings.cluster.platform:
         found += [public.JOBSET, settings.images.controller, public.KUEUE if settings.cluster.gpus != "none" else None]
+    if settings.source and settings.source.in_cluster:
+        found.append(settings.source.image)
     return [each for each in found if each]

@@ -9,6 +9,8 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import pulumi
+import pulumi_kubernetes as kubernetes
+from pydantic.alias_generators import to_snake
 
 from mlyard.api import Object, resources
 from mlyard.cluster.api import Api
@@ -20,7 +22,7 @@ from mlyard.infra.engine import state
 from mlyard.infra.waiting import Waiter
 from mlyard.pods.metadata import fingerprint
 from mlyard.resolved import ResolvedStack
-from mlyard.tools import catalog, process
+from mlyard.tools import process
 
 Ready = pulumi.Output[pulumi.Resource]
 Options = pulumi.ResourceOptions | None
@@ -107,21 +109,25 @@ class Component(pulumi.ComponentResource):
         if kind in _NOT_AWAITED:
             annotations["pulumi.com/skipAwait"] = "true"
         fields = obj | {"metadata": metadata | {"annotations": annotations}}
+        if kind == "Secret":
+            fields["data"] = dict(secrets[metadata["name"]])
         if kind in ("PersistentVolumeClaim", "CustomResourceDefinition"):
             # `destroy` keeps what holds data, and with it all that this depends on.
             needs = [target.namespaces[metadata["namespace"]]] if "namespace" in metadata else []
         # A job is protected only while it runs, which only the guards can know.
         protect = (resources.is_protected(obj) and kind != "Submission") or None
         options = pulumi.ResourceOptions(parent=self, provider=target.provider, depends_on=needs, protect=protect)
-        options.version = catalog.KUBERNETES_PROVIDER.version
-        if kind == "Secret":
-            fields["data"] = pulumi.Output.secret(dict(secrets[metadata["name"]]))
-            options.additional_secret_outputs = ["data", "stringData"]
-            if not target.sees_secrets:
-                # This preview has made up the passwords that it cannot read. An annotation still shows a user's edit.
-                options.ignore_changes = ["data"]
-        # The SDK's classes would send the same, but they take half a second to import, and convert every field twice.
-        resource = pulumi.CustomResource(names.type_of(obj), name, fields, options)
+        if kind == "Secret" and not target.sees_secrets:
+            # This preview has made up the passwords that it cannot read. An annotation still shows a user's edit.
+            options.ignore_changes = ["data"]
+        resource = _sdk_class(obj)(name, opts=options, **{to_snake(key): value for key, value in fields.items()})
         if kind == "Namespace":
             target.namespaces[name] = resource
         return resource
+
+
+def _sdk_class(obj: Object) -> Callable[..., pulumi.Resource]:
+    """Return `apps.v1.Deployment` for a Deployment, and so on. The SDK loads an API group when it is first used."""
+    group, _, version = obj["apiVersion"].rpartition("/")
+    module = getattr(kubernetes, group.removesuffix(".k8s.io").removesuffix(".authorization") or "core", None)
+    return getattr(getattr(module, version), obj["kind"]) if module else kubernetes.apiextensions.CustomResource

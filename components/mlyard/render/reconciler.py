@@ -86,6 +86,8 @@ def _pod(stack: Stack, source: Source, secrets_version: str) -> Object:
         "version": digest_of([image, secrets_version])[:16],
     }
     variables = compact(**{ASSIGNMENT: json.dumps(assignment, sort_keys=True)}, PULUMI_BACKEND_URL=settings.backend)
+    # `up` lets Pulumi take more memory to save time, which a pod on a shared node should not.
+    variables["GOGC"] = "100"
     main: Object = {
         "name": resources.MAIN_CONTAINER,
         "image": image,

@@ -143,6 +143,8 @@ class ApiServer:
 
     def _answers(self):
         with contextlib.suppress(MlyardError):
+            # For a moment after its start, it serves its own kinds and refuses the others.
+            self.api().list("Run")
             return self.api().get("Namespace", "default")
 
     def install_platform(self):

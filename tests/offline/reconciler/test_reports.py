@@ -2,6 +2,7 @@
 
 import base64
 import datetime
+import re
 
 import pytest
 
@@ -13,7 +14,7 @@ from mlyard.reconciler import children, metrics
 from mlyard.reconciler.assignment import Assignment
 from mlyard.reconciler.reports import Reports
 from mlyard.tools import commit_statuses, git_host
-from support import webhook
+from support import CHECKOUT, webhook
 from support.dashboard import fetched
 from support.fake_api import FakeApi
 
@@ -103,6 +104,12 @@ def test_the_dashboard_shows_both_commits_and_each_update_and_a_pushers_text_sta
             False,
         )
     assert all(f"&lt;i&gt;{word}" in page for word in ("subject", "effect", "log"))
+
+
+def test_it_serves_every_metric_of_its_own_that_the_docs_and_the_alerts_name():
+    text = "".join((CHECKOUT / "docs" / name).read_text() for name in ("dashboard.md", "alerts.yaml"))
+    served = metrics.Progress("local", lambda: following.read(cluster(), NAMESPACE)).collect()
+    assert set(re.findall(r"mlyard_source_\w+", text)) == {each.name for each in served}
 
 
 def test_metrics_and_status_tell_of_a_failure_a_suspension_and_a_reconciler_that_has_gone_silent():

@@ -34,6 +34,8 @@ class Pod:
         self.programs.mkdir()
         shutil.copy(fetch.__file__, self.programs)
         self.env = {"HF_ENDPOINT": hub.url, "HF_HOME": str(folder / "home"), "HF_HUB_DISABLE_TELEMETRY": "1"}
+        # A Python that was moved after its build finds its own library only through this.
+        self.env["LD_LIBRARY_PATH"] = os.environ.get("LD_LIBRARY_PATH", "")
 
     def start(self, store="org/llm", revision=None, path=".", include=(), stalled=120, **env):
         wanted = fetch.Download("hf", store, revision, path, include, "key", "chat-cache")

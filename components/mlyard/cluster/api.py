@@ -95,13 +95,19 @@ def _kubeconfig(given: str | None) -> str:
     return given or os.environ.get("KUBECONFIG") or "~/.kube/config"
 
 
-def _tls_context() -> ssl.SSLContext:
+def _tls_context(configuration: Configuration) -> ssl.SSLContext:
     """Verify as kubectl does. From Python 3.13 the default also wants key identifiers, which older EKS clusters lack.
 
     See https://github.com/kubernetes-client/python/issues/2394.
     """
     context = urllib3.util.create_urllib3_context()
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    try:
+        context.load_verify_locations(configuration.ssl_ca_cert)
+        if configuration.cert_file:
+            context.load_cert_chain(configuration.cert_file, configuration.key_file)
+    except OSError as error:
+        raise UnreachableError(f"The kubeconfig's certificates cannot be read: {error}") from None
     return context
 
 
@@ -127,8 +133,10 @@ class Api:
             configuration.proxy = None
         self._client = ApiClient(configuration)
         if configuration.verify_ssl and configuration.ssl_ca_cert:
-            # The client has no setting for this. It loads the cluster's authority into the context.
-            self._client.rest_client.pool_manager.connection_pool_kw["ssl_context"] = _tls_context()
+            # The client has no setting for a context. Given the files too, urllib3 would load them into it for each
+            # connection, and OpenSSL crashes if another thread is connecting meanwhile.
+            options = self._client.rest_client.pool_manager.connection_pool_kw
+            options.update(ssl_context=_tls_context(configuration), ca_certs=None, cert_file=None, key_file=None)
 
     def version(self) -> str:
         return str(self._json("GET", "/version")["gitVersion"])

@@ -54,13 +54,16 @@ def test_such_a_cluster_answers_and_is_still_verified(tmp_path):
         command = ["openssl", *options.split(), "-keyout", f"{name}.key", "-out", name, *signer]
         subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
 
-    def version(**cluster):
+    def connected(**cluster):
         cluster["server"] = f"https://127.0.0.1:{server.server_port}"
         cluster = {key.replace("_", "-"): value for key, value in cluster.items()}
         config = {"clusters": [{"name": "a", "cluster": cluster}], "current-context": "a"}
         config["contexts"] = [{"name": "a", "context": {"cluster": "a"}}]
         (tmp_path / "kubeconfig").write_text(yaml.safe_dump(config))
-        return Api("a", str(tmp_path / "kubeconfig")).version()
+        return Api("a", str(tmp_path / "kubeconfig"))
+
+    def version(**cluster):
+        return connected(**cluster).version()
 
     (tmp_path / "config").write_text(EXTENSIONS)
     certificate("ours", "authority")
@@ -76,4 +79,8 @@ def test_such_a_cluster_answers_and_is_still_verified(tmp_path):
             version(certificate_authority="theirs")
         with pytest.raises(UnreachableError, match="mismatch"):
             version(certificate_authority="ours", tls_server_name="other.example.com")
+        # Loading the authority for each connection crashes OpenSSL when two threads connect at once.
+        api = connected(certificate_authority="ours")
+        (tmp_path / "ours").unlink()
+        assert api.version() == "v1"
         server.shutdown()

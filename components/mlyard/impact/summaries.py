@@ -78,11 +78,6 @@ def of_settings(stack: ResolvedStack) -> Summary:
     )
     notify = {"mlyard:notify": _digest(settings.notify.model_dump_json().encode())} if settings.notify else {}
     source = {"mlyard:source": _digest(settings.source.model_dump_json().encode())} if settings.source else {}
-    builds = []
-    if settings.cluster.platform and not settings.images.controller:
-        builds.append(_name(images.controller(stack)))
-    if settings.source and settings.source.in_cluster and not settings.source.image:
-        builds.append(_name(images.reconciler(stack)))
     return Summary(
         kind="Stack",
         fields={f"mlyard:{path}": value for path, value in _flat(fields)} | {"project": stack.project},
@@ -92,7 +87,7 @@ def of_settings(stack: ResolvedStack) -> Summary:
         asks={},
         offers=0,
         price=None,
-        builds=builds,
+        builds=[_name(images.built(stack, each)) for each in images.own_contexts(stack)],
         copies=[],
     )
 

@@ -3,14 +3,12 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from pathlib import Path
 
 from mlyard.cluster.api import Api
 from mlyard.cluster.workloads import submissions
 from mlyard.infra import engine
 from mlyard.infra.engine import former_ids
 from mlyard.infra.images import mirror
-from mlyard.model.settings import LOCAL_STACK
 from mlyard.repo import Repository
 from mlyard.resolved import ResolvedStack, Stack
 from mlyard.sandbox import lifecycle
@@ -82,16 +80,9 @@ def as_on_its_cluster(stack: ResolvedStack) -> tuple[Api, ResolvedStack]:
     return api, former_ids.kept(api, engine.as_deployed(stack))
 
 
-def state_folder(stack: Stack) -> Path | None:
-    """Return the folder of a state that mlyard keeps itself."""
-    if stack.settings.cluster.sandbox:
-        return Sandbox.of(stack.root).pulumi_state
-    return Path(engine.Engine(stack).backend.removeprefix("file://")) if stack.name == LOCAL_STACK else None
-
-
 def reading_engine(stack: Stack) -> engine.Engine:
     """Return the stack's engine, without creating the stack in its backend."""
-    return engine.Engine(stack, state_folder(stack))
+    return engine.Engine(stack, Sandbox.of(stack.root).pulumi_state if stack.settings.cluster.sandbox else None)
 
 
 def engine_of(stack: Stack) -> engine.Engine:

@@ -111,6 +111,16 @@ def reconciler(stack: Stack) -> str:
     return pulled(stack, given) if given else built(stack, reconciler_context())
 
 
+def own_contexts(stack: Stack) -> list[BuildContext]:
+    """Return the images of mlyard's own that the stack builds, and which belong to no spec."""
+    settings, found = stack.settings, []
+    if settings.cluster.platform and not settings.images.controller:
+        found.append(controller_context())
+    if settings.source and settings.source.in_cluster and not settings.source.image:
+        found.append(reconciler_context())
+    return found
+
+
 def chart(stack: Stack, reference: str) -> str:
     """Return a chart's place in a registry. A replacement may be a folder, for a machine that reaches none."""
     found = images.replacement(reference, stack.settings.images) or reference

@@ -27,7 +27,7 @@ def loop_of(name: str) -> Iterator[Loop]:
     install_all(catalog.FOR_THE_ENGINE)
     if source.git == OWN_REPOSITORY:
         source = source.model_copy(update={"git": str(git.History(stack.root).common_folder())})
-    state = connection.state_folder(stack)
+    state = connection.reading_engine(stack).state_folder
     assignment = Assignment(stack=name, namespace=stack.namespace, context=stack.context, source=source, state=state)
     home = cache.root() / "following" / builds.digest_of([str(stack.root), name])[:16]
     waiting = f"Waiting for another `mlyard reconcile` of stack {name} on this machine to end ..."

@@ -118,6 +118,11 @@ class Engine:
             passphrases.ask(self._stack.name, Repository(self._stack.root).stack_path(self._stack.name))
 
     @property
+    def state_folder(self) -> Path | None:
+        """The folder of a state that mlyard keeps itself."""
+        return self._state
+
+    @property
     def backend(self) -> str:
         """The backend's URL, or nothing if only `pulumi login` knows it."""
         return f"file://{self._state}" if self._state else os.environ.get("PULUMI_BACKEND_URL", "")

@@ -49,6 +49,15 @@ def ask(name: str, stack_file: Path) -> None:
         os.environ[_VARIABLE] = getpass.getpass(f"The passphrase of stack {name}: ")
 
 
+def as_variables() -> dict[str, str]:
+    """Return what gives the passphrase of this process to a Pulumi on another machine."""
+    if _VARIABLE in os.environ:
+        return {_VARIABLE: os.environ[_VARIABLE]}
+    if file := os.environ.get(_FILE_VARIABLE):
+        return {_VARIABLE: Path(file).read_text().strip()}
+    return {}
+
+
 def _has_salt(stack_file: Path) -> bool:
     return "encryptionsalt" in (yaml.load(decode(stack_file.read_bytes()), yaml.BaseLoader) or {})
 

@@ -20,13 +20,10 @@ Reach = Callable[[], contextlib.AbstractContextManager[Access]]
 
 def contexts(stack: ResolvedStack) -> list[BuildContext]:
     """Return what each image that the stack builds is built from."""
-    settings, found = stack.settings, []
+    found = []
     for resolved in stack.specs.values():
         found += [context for context, promoted in names.images_of(stack, resolved) if not promoted]
-    if settings.cluster.platform and not settings.images.controller:
-        found.append(images.controller_context())
-    if settings.source and settings.source.in_cluster and not settings.source.image:
-        found.append(images.reconciler_context())
+    found += images.own_contexts(stack)
     return list({images.built(stack, each): each for each in found}.values())
 
 

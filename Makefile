@@ -54,6 +54,7 @@ fuzz: .venv/.installed  ## The parsers, for FUZZ_SECONDS each
 
 docs: .venv/.installed  ## What is generated from the models and the commands
 	$(BIN)/mlyard schema --write
+	$(BIN)/python -m mlyard.render.structural_schemas
 	$(BIN)/python docs/reference.py
 
 lock: | $(UV)  ## Update the locks after editing pyproject.toml or a requirements.in

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from mlyard import render
+from mlyard.render import definitions, structural_schemas
 from mlyard.repo import Repository
 from support import CHECKOUT
 from support.files import app, job, pool, volume
@@ -160,3 +161,7 @@ def test_the_controller_has_no_wildcard_and_can_read_only_its_own_secret(repo):
     rules = repo.rendered("ClusterRole", "mlyard-controller")["rules"]
     assert "*" not in json.dumps(rules)
     assert [rule["resourceNames"] for rule in rules if "secrets" in rule["resources"]] == [["mlyard-notify"]]
+
+
+def test_the_schemas_of_the_custom_resources_are_current():
+    assert definitions.SCHEMAS.read_text() == structural_schemas.as_json(), "run `make docs`"

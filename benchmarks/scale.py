@@ -4,6 +4,8 @@ Each gets the same objects on one sandbox. The apps have no replicas, since one 
 """
 
 import collections
+import contextlib
+import ctypes
 import itertools
 import json
 import os
@@ -29,6 +31,7 @@ ROUNDS = int(sys.argv[2]) if sys.argv[2:] else 5
 IS_LARGE = COUNT > 500
 MLYARD, PULUMI, TUNED, KUBECTL = "mlyard up", "bare Pulumi", "bare Pulumi with mlyard's settings", "kubectl apply"
 GOALS = [("first", KUBECTL, 3), ("nothing to change", KUBECTL, 0.6), ("one edit", PULUMI, 0.7)]
+PR_SET_CHILD_SUBREAPER = 36
 BARE = """\
 import itertools, json, pulumi
 
@@ -46,6 +49,10 @@ for name, its_objects in itertools.groupby(objects, lambda obj: obj["metadata"][
 
 
 def cpu_of_children() -> float:
+    # A process counts once it has been waited for. That is left to this one for those that outlived their parent.
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime
 
@@ -94,6 +101,8 @@ with tempfile.TemporaryDirectory(prefix="mlyard-") as scratch:
     }
     try:
         mlyard("up")
+        # Only now, so that the sandbox's processes are not adopted too.
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
         env = os.environ | json.loads(mlyard("env", "--format=json"))
         api = Api("mlyard-sandbox", env["KUBECONFIG"])
         for namespace in ("bare", "kubectl"):

@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 from mlyard.errors import MlyardError
-from mlyard.infra.engine import Engine
+from mlyard.infra.engine import Engine, plans
 from mlyard.repo import Repository
 from mlyard.tools import progress
 from support.files import Files
@@ -28,14 +28,14 @@ def update(tmp_path, monkeypatch):
     repo = Files(tmp_path / "demo").init()
     monkeypatch.chdir(repo.root)
 
-    def run(program, *flags):
+    def run(program, *flags, plan=None):
         repo.write("__main__.py", PROGRAM + textwrap.dedent(program))
         engine = Engine(Repository(repo.root).stack("local"))
         engine.select()
         engine.quietly("config", "set", "--secret", "token", SECRET)
-        return engine.run("up", "--yes", "--skip-preview", *flags, stage=progress.Stage("Deploying"))
+        return engine.run("up", "--yes", "--skip-preview", *flags, stage=progress.Stage("Deploying"), plan=plan)
 
-    run.logs = repo.root / ".mlyard/logs/local"
+    run.logs, run.repo = repo.root / ".mlyard/logs/local", repo
     return run
 
 
@@ -73,3 +73,21 @@ def test_a_failure_names_the_log_and_ends_with_its_cause(update, capfd, program,
         update(program)
     first, last = str(raised.value).splitlines()
     assert (".mlyard/logs/local/pulumi.log" in first, last.endswith(cause), capfd.readouterr().err) == (True, True, "")
+
+
+@pytest.mark.parametrize(
+    ("is_whole", "cause"),
+    [
+        (True, 'Stack local runs on the sandbox. First run: eval "$(mlyard env)"'),
+        (False, "The program failed: EOFError: Ran out of input"),
+    ],
+    ids=["message", "crash"],
+)
+def test_a_plan_runs_in_place_of_the_program_and_fails_in_the_same_way(update, capfd, monkeypatch, is_whole, cause):
+    monkeypatch.delenv("MLYARD_SANDBOX_IMAGES", raising=False)
+    _, plan = plans.Plan(update.repo.resolve(), {}, "claim", None).for_pulumi()
+    if not is_whole:
+        plan.write_bytes(b"")
+    with pytest.raises(MlyardError) as raised:
+        update("raise pulumi.RunError('this is the program of the repository')", plan=plan)
+    assert (str(raised.value).splitlines()[1:], capfd.readouterr().err) == ([cause], "")

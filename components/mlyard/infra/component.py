@@ -126,6 +126,12 @@ class Component(pulumi.ComponentResource):
         return resource
 
 
+def load_usual_classes() -> None:
+    """Load the two API groups that nearly every update needs. They take a good part of a second."""
+    for api_version, kind in (("v1", "Namespace"), ("apps/v1", "Deployment")):
+        _sdk_class({"apiVersion": api_version, "kind": kind})
+
+
 def _sdk_class(obj: Object) -> Callable[..., pulumi.Resource]:
     """Return `apps.v1.Deployment` for a Deployment, and so on. The SDK loads an API group when it is first used."""
     group, _, version = obj["apiVersion"].rpartition("/")

@@ -5,11 +5,15 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import pulumi
 
 from mlyard import startup
 from mlyard.errors import MlyardError
+
+if TYPE_CHECKING:
+    from mlyard.infra.engine.plans import Plan
 
 __all__ = ["run"]
 
@@ -19,8 +23,13 @@ def run() -> None:
     if threading.current_thread() is threading.main_thread():
         # Pulumi interrupts the program when it is cancelled. This unwinds it too, but prints no traceback.
         signal.signal(signal.SIGINT, lambda number, _: sys.exit(128 + number))
+    declare(None)
+
+
+def declare(plan: "Plan | None") -> pulumi.Output[Any]:
+    """Declare what `mlyard up` has planned, or else all that the files have. The result resolves once that is done."""
     with _as_a_message():
-        _declare()
+        return _declare(plan)
 
 
 @contextlib.contextmanager
@@ -32,17 +41,16 @@ def _as_a_message() -> Iterator[None]:
         raise pulumi.RunError(str(error)) from None
 
 
-def _declare() -> None:
+def _declare(plan: "Plan | None") -> pulumi.Output[Any]:
     from mlyard.api import resources
     from mlyard.cluster.api import Api
     from mlyard.infra import components, engine
-    from mlyard.infra.engine import marks, plans
+    from mlyard.infra.engine import marks
     from mlyard.infra.guards import commits
     from mlyard.repo import Repository
     from mlyard.text import some
 
     engine.check_shell(pulumi.get_stack())
-    plan = plans.received()
     stack = plan.stack if plan else Repository.current().resolve(pulumi.get_stack())
     # This says what to do if the shell is not set up for the sandbox, where connecting would only fail.
     engine.as_deployed(stack)
@@ -63,19 +71,22 @@ def _declare() -> None:
         if waited := {each.name: seconds for each, seconds in site.target.waiter.waited.items() if each.kind != "Pool"}:
             pulumi.log.info(f"Servers ready: {some(waited)} ({max(waited.values()):.0f} s)")
 
-    commit = None
+    commit, notes = None, []
     if not pulumi.runtime.is_dry_run():
         commit = plan.commit if plan else commits.describe(stack)
     if commit:
         namespace = site.target.namespaces[stack.namespace]
         claim = {marks.MARK: plan.claim if plan else None}
-        namespace.urn.apply(lambda _: note(claim | {resources.UPDATING: resources.stamp(resources.now())}))
+        notes.append(
+            namespace.urn.apply(lambda _: note(claim | {resources.UPDATING: resources.stamp(resources.now())}))
+        )
         # Before the components, so that it is there when the controller records a new run's commit.
-        site.basics.apply(lambda _: note({resources.APPLYING: commit[resources.COMMIT]}))
+        notes.append(site.basics.apply(lambda _: note({resources.APPLYING: commit[resources.COMMIT]})))
     components.deploy(site)
     if commit:
         everything = pulumi.Output.all(site.applied, *(each.applied for each in site.components.values()))
-        everything.apply(lambda _: note(commit | {resources.UPDATING: None}))
-    pulumi.Output.all(site.ready, *(each.ready for each in site.components.values())).apply(say_what_started)
+        notes.append(everything.apply(lambda _: note(commit | {resources.UPDATING: None})))
+    ready = pulumi.Output.all(site.ready, *(each.ready for each in site.components.values()))
     pulumi.export("namespace", site.namespace)
     pulumi.export("registry", site.registry.address)
+    return pulumi.Output.all(ready.apply(say_what_started), *notes)

@@ -148,11 +148,19 @@ class Engine:
                 pass
             yield
 
-    def run(self, *arguments: str, env: Mapping[str, str] | None = None, stage: progress.Stage | None = None) -> str:
+    def run(
+        self,
+        *arguments: str,
+        env: Mapping[str, str] | None = None,
+        stage: progress.Stage | None = None,
+        plan: Path | None = None,
+    ) -> str:
         """Run an update, and return what it changed. Raise LockedError if the stack is locked.
 
-        Given a stage, show progress there, and write Pulumi's own output to the log.
+        Given a stage, show progress there, and write Pulumi's own output to the log. Given the file of a plan, run
+        that in place of the repository's program.
         """
+        inline = [sys.executable, "-P", "-m", "mlyard.infra.inline", str(plan)] if plan else []
         with contextlib.ExitStack() as opened:
             file = opened.enter_context(tempfile.NamedTemporaryFile(prefix="events-", dir=self._log.parent))
             events = Events(file.file, stage)
@@ -162,7 +170,7 @@ class Engine:
             self._running.parent.mkdir(parents=True, exist_ok=True)
             fcntl.flock(running := opened.enter_context(self._running.open("w")), fcntl.LOCK_SH)
             code = watchdog.run(
-                self._command([arguments[0], f"--event-log={file.name}", *arguments[1:]]),
+                [*inline, *self._command([arguments[0], f"--event-log={file.name}", *arguments[1:]])],
                 running.fileno(),
                 events.read,
                 lambda: progress.say("Stopping Pulumi. The next update goes on from here. Ctrl-C again kills it."),

@@ -12,8 +12,6 @@ from mlyard.repo.repository import PROJECT_FILES
 from mlyard.repo.scaffolding import scaffold
 from mlyard.resolved import ResolvedStack, Stack
 
-_VARIABLE = "MLYARD_PLAN"
-
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
@@ -25,19 +23,18 @@ class Plan:
     scope: Scope | None
     """None for a full update."""
 
-    def for_pulumi(self) -> tuple[list[str], dict[str, str]]:
-        """Return the flags and the variables for `pulumi up`. A partial program is safe only with both."""
+    def for_pulumi(self) -> tuple[list[str], Path]:
+        """Return the flags for `pulumi up`, and the file for the program. A partial program is safe only with both."""
         if self.scope and not self.scope.targets:
             raise ValueError("Without targets, Pulumi would delete all that a partial program omits.")
         # Only this user can enter the folder.
         (file := scratch.folder() / "plan").write_bytes(pickle.dumps(self))
-        return [f"--target={urn}" for urn in self.scope.targets] if self.scope else [], {_VARIABLE: str(file)}
+        return [f"--target={urn}" for urn in self.scope.targets] if self.scope else [], file
 
-
-def received() -> Plan | None:
-    """Return the plan in a program that `mlyard up` has given one."""
-    file = os.environ.pop(_VARIABLE, None)
-    return pickle.loads(Path(file).read_bytes()) if file else None
+    @staticmethod
+    def read(file: Path) -> "Plan":
+        plan: Plan = pickle.loads(file.read_bytes())
+        return plan
 
 
 def is_possible(stack: Stack) -> bool:

@@ -6,6 +6,7 @@ import os
 import tempfile
 import time
 from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
 
 from mlyard import render
 from mlyard.api import resources
@@ -72,7 +73,7 @@ def up(
         change = _once_deletions_end(lambda: guards.check(api, stack, objects, state))
         changed_pools.update(name for kind, _, name in change.edited if kind == "Pool")
         if flags or not plans.is_possible(stack):
-            return _update(engine, change, flags, {}, stage)
+            return _update(engine, change, flags, None, stage)
         return _update_by_plan(api, engine, change, stage, full=full)
 
     def quiet_attempt() -> None:
@@ -106,12 +107,12 @@ def _update_by_plan(api: Api, engine: Engine, change: Change, stage: progress.St
 
 
 def _update(
-    engine: Engine, change: Change, flags: Sequence[str], env: dict[str, str], stage: progress.Stage | None
+    engine: Engine, change: Change, flags: Sequence[str], plan: Path | None, stage: progress.Stage | None
 ) -> str:
     _refresh(engine, change.state, recovery.misrecorded(change), stage)
     skip = {"PULUMI_SKIP_CHECKPOINTS": "true"} if _needs_no_checkpoints(engine, change) else {}
     tuning = {name: os.environ.get(name, value) for name, value in TUNING.items()}
-    return engine.run("up", *_YES, *flags, env=env | skip | tuning, stage=stage)
+    return engine.run("up", *_YES, *flags, env=skip | tuning, stage=stage, plan=plan)
 
 
 def _wait_for_servers(api: Api, workloads: Collection[rollouts.Workload]) -> None:

@@ -84,7 +84,9 @@ def _declare(plan: "Plan | None") -> pulumi.Output[Any]:
         notes.append(site.basics.apply(lambda _: note({resources.APPLYING: commit[resources.COMMIT]})))
     components.deploy(site)
     if commit:
-        everything = pulumi.Output.all(site.applied, *(each.applied for each in site.components.values()))
+        specs_applied = pulumi.Output.all(*(each.applied for each in site.components.values()))
+        specs_applied.apply(lambda _: site.target.waiter.wake())
+        everything = pulumi.Output.all(site.applied, specs_applied)
         notes.append(everything.apply(lambda _: note(commit | {resources.UPDATING: None})))
     ready = pulumi.Output.all(site.ready, *(each.ready for each in site.components.values()))
     pulumi.export("namespace", site.namespace)

@@ -5,6 +5,7 @@ the engine's few parallel slots for each server.
 """
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Iterable
 
@@ -27,6 +28,7 @@ class Waiter:
         self._poller: asyncio.Task[None] | None = None
         self._said = ""
         self._next_poll = 0.0
+        self._woken = asyncio.Event()
         self.waited: dict[rollouts.Workload, float] = {}
         """The seconds that each took, of those that were not ready at once."""
         self._since: dict[rollouts.Workload, float] = {}
@@ -37,9 +39,15 @@ class Waiter:
             self._poller = asyncio.create_task(self._poll())
         await asyncio.gather(*waits)
 
+    def wake(self) -> None:
+        """Cut the current pause short, or else the next. A poll that was slowed by other work earns a long one."""
+        self._woken.set()
+
     async def _poll(self) -> None:
         while self._waits:
-            await asyncio.sleep(self._next_poll - time.monotonic())
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._woken.wait(), self._next_poll - time.monotonic())
+            self._woken.clear()
             asked, started = set(self._waits), time.monotonic()
             try:
                 pending = await asyncio.to_thread(self._watch.pending, asked)

@@ -123,10 +123,10 @@ def _update(
     api, stack = connection.ready_to_deploy(name, set_egress=True)
     following.prepare(stack, connection.reading_engine(stack))
     with following.turn(api, stack, takes_over) as takes_over:
-        updates.up(api, connection.engine_of(stack), stack, flags, takes_over, verbose=verbose, full=full)
+        seen = updates.up(api, connection.engine_of(stack), stack, flags, takes_over, verbose=verbose, full=full)
         if not (stack.settings.source or flags):
             following.forget(api, stack)
-    rows = status.rows(api, stack)
+    rows = status.rows(api, stack, here=seen)
     if rows:
         print_table(status_table(rows))
     _say_what_next(stack, rows)

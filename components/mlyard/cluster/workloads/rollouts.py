@@ -181,13 +181,15 @@ class Watch:
         self._api = api
         self._waiting_since: dict[Workload, float] = {}
         self._troubled_since: dict[tuple[Workload, str], float] = {}
+        self.snapshots: dict[str, Snapshot] = {}
+        """What the last poll saw of each namespace."""
 
     def pending(self, asked: Collection[Workload]) -> dict[Workload, Progress]:
         """Return those that are not done yet. Raise CannotStartError, naming each, if any never will be."""
-        snapshots = {namespace: Snapshot(self._api, namespace) for namespace in {each.namespace for each in asked}}
+        self.snapshots = {name: Snapshot(self._api, name) for name in {each.namespace for each in asked}}
         pending, failures = {}, {}
         for workload in asked:
-            snapshot = _SnapshotOfOne(self._api, workload) if len(asked) <= _FEW else snapshots[workload.namespace]
+            snapshot = _SnapshotOfOne(self._api, workload) if len(asked) <= _FEW else self.snapshots[workload.namespace]
             live = snapshot.find(workload)
             if live is None:
                 failures[workload] = "it has been deleted; `mlyard up` brings it back"

@@ -100,9 +100,9 @@ class Row:
 class LiveStack:
     """Shows a stack's objects at one moment. Each kind of object is listed once, however many rows need it."""
 
-    def __init__(self, api: Api, stack: Stack, usage: Usage) -> None:
+    def __init__(self, api: Api, stack: Stack, usage: Usage, here: Snapshot | None = None) -> None:
         self.api, self.stack, self.usage = api, stack, usage
-        self.here = Snapshot(api, stack.namespace)
+        self.here = here or Snapshot(api, stack.namespace)
 
     def own(self, object_kind: str, kind: str, snapshot: Snapshot | None = None) -> list[Object]:
         """Return the objects that the stack has for specs of this kind, by default in its own namespace."""

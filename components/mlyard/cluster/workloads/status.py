@@ -8,6 +8,7 @@ from mlyard.api import resources
 from mlyard.cluster.api import Api
 from mlyard.cluster.nodes import usage
 from mlyard.cluster.workloads import endpoints
+from mlyard.cluster.workloads.rollouts import Snapshot
 from mlyard.cluster.workloads.rows import LiveStack, Row
 from mlyard.errors import MlyardError
 from mlyard.kinds.index import KINDS
@@ -15,9 +16,11 @@ from mlyard.problems import suggestion
 from mlyard.resolved import Stack
 
 
-def rows(api: Api, stack: Stack, names: Sequence[str] = (), *, now: usage.Usage | None = None) -> list[Row]:
-    """Return the rows of these specs, or of all."""
-    live = LiveStack(api, stack, now or usage.Usage(api))
+def rows(
+    api: Api, stack: Stack, names: Sequence[str] = (), *, now: usage.Usage | None = None, here: Snapshot | None = None
+) -> list[Row]:
+    """Return the rows of these specs, or of all. `now` and `here` save reading again what the caller has just read."""
+    live = LiveStack(api, stack, now or usage.Usage(api), here)
     found: list[Row] = [row for name, kind in KINDS.items() for row in pkgutil.resolve_name(kind.status)(live, name)]
     # Runs come last and by name, whatever their kind.
     by_name = {row.name: row for row in sorted(found, key=lambda row: row.name if row.run_id else "")}

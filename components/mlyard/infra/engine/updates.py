@@ -57,10 +57,11 @@ def up(
     *,
     verbose: bool = False,
     full: bool = False,
-) -> None:
+) -> rollouts.Snapshot | None:
     """Guard, recover, update and wait. `takes_over` decides on a lock whose owner may be on another machine.
 
-    Unless `full` is set, Pulumi gets only the specs that changed, where that is known to be enough.
+    Unless `full` is set, Pulumi gets only the specs that changed, where that is known to be enough. Return what
+    the wait last saw of the stack's namespace.
     """
     objects = render.objects(stack)
     changed_pools: set[str] = set()
@@ -83,9 +84,12 @@ def up(
     engine.ask_for_the_passphrase()
     # Many of Pulumi's flags are about its output, and one puts secrets there, which no log may hold.
     _with_lock(engine, functools.partial(attempt, None) if verbose or flags else quiet_attempt, takes_over)
-    if not any(flag.startswith(("--target", "-t", "--exclude")) for flag in flags):
-        _wait_for_servers(api, [*rollouts.workloads(objects), *rollouts.of_add_ons(addons.releases(stack))])
-        _wait_for_advertised_gpus(api, changed_pools)
+    if any(flag.startswith(("--target", "-t", "--exclude")) for flag in flags):
+        return None
+    watch = rollouts.Watch(api)
+    _wait_for_servers(watch, [*rollouts.workloads(objects), *rollouts.of_add_ons(addons.releases(stack))])
+    _wait_for_advertised_gpus(api, changed_pools)
+    return watch.snapshots.get(stack.namespace)
 
 
 def _update_by_plan(api: Api, engine: Engine, change: Change, stage: progress.Stage | None, *, full: bool) -> str:
@@ -115,9 +119,8 @@ def _update(
     return engine.run("up", *_YES, *flags, env=skip | tuning, stage=stage, plan=plan)
 
 
-def _wait_for_servers(api: Api, workloads: Collection[rollouts.Workload]) -> None:
+def _wait_for_servers(watch: rollouts.Watch, workloads: Collection[rollouts.Workload]) -> None:
     """Wait for those that the program did not, because they needed the room that a deletion has made."""
-    watch = rollouts.Watch(api)
     if pending := watch.pending(workloads):
         with progress.stage("Starting servers") as stage:
             names = some(each.name for each in pending)

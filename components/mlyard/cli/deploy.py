@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mlyard import startup
 from mlyard.cli.output import Format, FormatOption, StackOption, YesOption, print_json, print_table, status_table
 from mlyard.tools.progress import say
 
@@ -117,6 +118,8 @@ def _update(
     from mlyard.infra.guards import commits
     from mlyard.operations import connection, following
 
+    # The state and the cluster's lists are many objects, and all are needed until the end.
+    startup.collect_garbage_rarely(1_000_000)
     if allow:
         # The program runs the guards again, for the sake of plain `pulumi up`.
         os.environ[commits.ALLOW] = ",".join(allow)

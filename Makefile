@@ -29,7 +29,7 @@ test-cluster: .venv/.installed  ## The real engine on a sandbox of the tests' ow
 	$(BIN)/pytest tests/cluster -m "not long" --verbose --durations=10
 
 acceptance: .venv/.installed  ## The long tests
-	$(BIN)/pytest tests/api -m long --verbose --capture=no
+	$(BIN)/pytest tests/offline/controller tests/api --real-api -m long --verbose --capture=no
 	$(BIN)/python tests/mutate.py
 	$(BIN)/pytest tests/cluster -m long --verbose --durations=10
 	$(BIN)/pytest tests/acceptance --verbose --durations=10

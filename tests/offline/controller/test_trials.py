@@ -118,6 +118,7 @@ def test_a_controller_killed_after_any_write_loses_and_doubles_no_trial(repo, de
     assert [("out of memory" in each["notes"][0], each["output"]) for each in failed] == [(True, "<loading>")] * 2
 
 
+@pytest.mark.long
 def test_a_lucky_first_measurement_does_not_win(repo, deploy):
     luck = [{"qps": 999, "p99": 9, "errors": 0}]
 
@@ -144,6 +145,7 @@ def test_a_lucky_first_measurement_does_not_win(repo, deploy):
         ({"qps": 5, "p99": 2000, "errors": 0}, "no trial met the constraints"),
     ],
 )
+@pytest.mark.long
 def test_with_no_good_trial_the_experiment_fails_and_a_retry_starts_it_afresh(repo, deploy, metrics, message):
     cluster = deploy()
     found = finish(cluster, repo, lambda _: metrics)
@@ -161,6 +163,7 @@ def test_a_bad_image_ends_the_experiment_after_one_trial(deploy):
     assert cluster.run("tune").status.message.startswith("every trial failed, the first with server: bad image")
 
 
+@pytest.mark.long
 def test_deleting_an_earlier_trial_does_not_wedge_its_experiment(repo, deploy):
     cluster = deploy()
     for _ in range(3):
@@ -171,6 +174,7 @@ def test_deleting_an_earlier_trial_does_not_wedge_its_experiment(repo, deploy):
     assert (found["state"], [each["number"] for each in found["trials"]]) == ("Succeeded", [1, *range(3, 14)])
 
 
+@pytest.mark.long
 def test_removing_an_experiment_frees_its_trial_and_keeps_its_results_and_a_revert_resumes_it(repo, deploy):
     cluster = deploy()
     play(cluster)
@@ -321,6 +325,7 @@ def test_only_a_running_trials_own_client_can_report_its_result(deploy):
         server.stop(0)
 
 
+@pytest.mark.long
 def test_users_text_stays_text_in_the_report_and_in_csv(repo, deploy):
     found = finish(deploy(parameters=PARAMETERS | {"env.MODE": ["=<script>"]}), repo)
     page = report.page(found)
@@ -328,6 +333,7 @@ def test_users_text_stays_text_in_the_report_and_in_csv(repo, deploy):
     assert {row["env.MODE"] for row in csv.DictReader(tables.as_csv(found).splitlines())} == {"plain", "'=<script>"}
 
 
+@pytest.mark.long
 def test_adopt_writes_where_it_takes_effect_and_says_what_it_could_not(repo, deploy):
     load = {"http": {"body": "$(BATCH)"}}
     found = finish(deploy(parameters=PARAMETERS | {"load.batch": [8]}, load=load), repo)
@@ -412,6 +418,7 @@ def test_an_experiment_that_was_under_way_at_an_upgrade_goes_on_with_its_own_pla
     assert (found["verdict"], found["interval"]) == ("undecided", None)
 
 
+@pytest.mark.long
 def test_the_clients_of_a_round_share_a_seed(repo, deploy):
     finish(cluster := deploy(parameters={"cpu": [2]}), repo)
     made = [each for each in cluster.link.created if each["kind"] == "JobSet"]
@@ -452,6 +459,7 @@ def test_a_stale_read_starts_no_trial_again(deploy):
     ]
 
 
+@pytest.mark.long
 def test_an_experiment_learns_from_those_that_it_names(repo, deploy):
     def measure(main):
         threads = int(main["args"][0].rpartition("=")[2])

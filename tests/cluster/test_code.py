@@ -1,5 +1,7 @@
 """A project's folder as the working directory of jobs, servers, experiments' clients and submitted runs."""
 
+import pytest
+
 from support.files import app, experiment, job
 from support.programs import QUICK_TO_STOP, run_folder
 from support.yard import eventually
@@ -31,6 +33,7 @@ http.server.HTTPServer(("", 8080), Handler).serve_forever()
 """
 
 
+@pytest.mark.long
 def test_a_job_writes_beside_itself_and_keeps_only_its_outputs(yard):
     files = {"src/main.py": RESUMES, "tools/__init__.py": "VERSION = 1", "conf/a.txt": "b", "logs/seed.txt": "seed"}
     for path, text in files.items():

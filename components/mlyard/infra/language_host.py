@@ -19,15 +19,19 @@ from pulumi.runtime.proto import language_pb2, language_pb2_grpc, plugin_pb2
 _ALREADY_REPORTED = 32
 
 
-class _Host(language_pb2_grpc.LanguageRuntimeServicer):
-    def __init__(self, runner: str, engine: str) -> None:
-        self._runner, self._engine = runner, engine
+class BareHost(language_pb2_grpc.LanguageRuntimeServicer):
+    """Answers what the engine asks every host before it runs the program."""
 
     def GetPluginInfo(self, request: Any, context: Any) -> Any:  # noqa: N802
         return plugin_pb2.PluginInfo()
 
     def GetRequiredPackages(self, request: Any, context: Any) -> Any:  # noqa: N802
         return language_pb2.GetRequiredPackagesResponse()
+
+
+class _Host(BareHost):
+    def __init__(self, runner: str, engine: str) -> None:
+        self._runner, self._engine = runner, engine
 
     def Run(self, request: Any, context: Any) -> Any:  # noqa: N802
         passed_on = ("organization", "project", "stack", "pwd", "parallel")

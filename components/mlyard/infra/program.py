@@ -26,12 +26,6 @@ def run() -> None:
     declare(None)
 
 
-def declare(plan: "Plan | None") -> pulumi.Output[Any]:
-    """Declare what `mlyard up` has planned, or else all that the files have. The result resolves once that is done."""
-    with _as_a_message():
-        return _declare(plan)
-
-
 @contextlib.contextmanager
 def _as_a_message() -> Iterator[None]:
     """Pulumi shows any other exception with its traceback."""
@@ -41,7 +35,9 @@ def _as_a_message() -> Iterator[None]:
         raise pulumi.RunError(str(error)) from None
 
 
-def _declare(plan: "Plan | None") -> pulumi.Output[Any]:
+@_as_a_message()
+def declare(plan: "Plan | None") -> pulumi.Output[Any]:
+    """Declare what `mlyard up` has planned, or else all that the files have. The result resolves once that is done."""
     from mlyard.api import resources
     from mlyard.cluster.api import Api
     from mlyard.infra import components, engine

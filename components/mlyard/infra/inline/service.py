@@ -13,7 +13,9 @@ from typing import Any
 
 import grpc
 import pulumi
-from pulumi.runtime.proto import language_pb2, language_pb2_grpc, plugin_pb2
+from pulumi.runtime.proto import language_pb2, language_pb2_grpc
+
+from mlyard.infra.language_host import BareHost
 
 # Each registration holds a thread until its step ends. Pulumi's own host has as many for each parallel step.
 _THREADS_FOR_A_STEP = 4
@@ -21,15 +23,9 @@ _THREADS_FOR_A_STEP = 4
 _Program = Callable[[], pulumi.Output[Any]]
 
 
-class _Host(language_pb2_grpc.LanguageRuntimeServicer):
+class _Host(BareHost):
     def __init__(self) -> None:
         self.program: futures.Future[_Program] = futures.Future()
-
-    def GetPluginInfo(self, request: Any, context: Any) -> Any:  # noqa: N802
-        return plugin_pb2.PluginInfo()
-
-    def GetRequiredPackages(self, request: Any, context: Any) -> Any:  # noqa: N802
-        return language_pb2.GetRequiredPackagesResponse()
 
     def Run(self, request: Any, context: Any) -> Any:  # noqa: N802
         pulumi.runtime.reset_options(

@@ -1,9 +1,9 @@
 """Work out the references by which a stack's pods pull their images."""
 
 import functools
-from pathlib import Path
 
 from mlyard.api import Object
+from mlyard.content import package
 from mlyard.content.builds import DOCKERFILE, BuildContext, digest_of
 from mlyard.content.bundles import Bundle
 from mlyard.model import Role, images
@@ -13,7 +13,6 @@ PULL_SECRET = "mlyard-pull"
 # One repository holds all code, since some registries want each one created first.
 CODE_REPOSITORY = "mlyard-code"
 
-_PACKAGE = Path(__file__).parent.parent
 # Only what the controller and the simulated device plugin import, so that other edits rebuild nothing.
 _CONTROLLER_SOURCES = (
     *("errors.py", "api/*.py", "cluster/files/run_folders.py", "tools/protobufs.py"),
@@ -86,9 +85,9 @@ def pull_secrets(stack: Stack, reference: str) -> list[Object]:
 
 @functools.cache
 def controller_context() -> BuildContext:
-    files = {name: _PACKAGE / "controller" / name for name in (DOCKERFILE, "requirements.txt")}
-    sources = (file for pattern in _CONTROLLER_SOURCES for file in _PACKAGE.glob(pattern))
-    files |= {f"mlyard/{file.relative_to(_PACKAGE)}": file for file in sources}
+    files = {name: package.FOLDER / "controller" / name for name in (DOCKERFILE, "requirements.txt")}
+    sources = (file for pattern in _CONTROLLER_SOURCES for file in package.FOLDER.glob(pattern))
+    files |= {f"mlyard/{file.relative_to(package.FOLDER)}": file for file in sources}
     # Installers may link a package's files into place; the image needs their content.
     return BuildContext.of("mlyard-controller", {name: file.resolve() for name, file in files.items()}, {})
 
@@ -96,13 +95,10 @@ def controller_context() -> BuildContext:
 @functools.cache
 def reconciler_context() -> BuildContext:
     """All of mlyard as it is installed here. So the reconciler renders what the last `up` did, its own image too."""
-    files = {name: _PACKAGE / "reconciler" / name for name in (DOCKERFILE, "requirements.txt")}
+    files = {name: package.FOLDER / "reconciler" / name for name in (DOCKERFILE, "requirements.txt")}
     # The Dockerfile copies this folder, which is filled only for the build.
-    files["cache/.keep"] = _PACKAGE / "py.typed"
-    for file in _PACKAGE.rglob("[!.]*"):
-        path = file.relative_to(_PACKAGE)
-        if file.is_file() and "__pycache__" not in path.parts and path.parts[0] != "examples":
-            files[f"mlyard/{path}"] = file
+    files["cache/.keep"] = package.FOLDER / "py.typed"
+    files |= {f"mlyard/{path}": file for path, file in package.files().items()}
     return BuildContext.of("mlyard-reconciler", {name: file.resolve() for name, file in files.items()}, {})
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from mlyard import render
 from mlyard.api import resources
+from mlyard.content import package
 from mlyard.impact import summaries
 from mlyard.infra.engine import marks, plans, scopes
 from mlyard.infra.engine.state import SUMMARY, State
@@ -174,8 +175,24 @@ def test_the_mark_changes_with_the_state_the_settings_the_add_ons_and_mlyard_but
     server = {"runtime": "vllm", "model": "s3://models/chat", "replicas": {"min": 0, "max": 2}}
     repo.put(pool(), document("ModelServer", "chat", gpus=1, **server))
     found.append(mark())
-    monkeypatch.setattr(marks, "_source_digest", lambda: "another version")
+    monkeypatch.setattr(package, "digest", lambda: "another version")
     assert len({*found, mark()}) == 5
+
+
+def test_a_new_pin_for_the_controller_makes_another_version_of_mlyard_and_caches_or_examples_do_not(
+    tmp_path, monkeypatch
+):
+    def digest_after_writing(path):
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_text(path)
+        # The function itself, since its result is cached.
+        return package.digest.__wrapped__()
+
+    monkeypatch.setattr(package, "FOLDER", tmp_path)
+    first = digest_after_writing("controller/main.py")
+    for path in ("controller/__pycache__/main.pyc", "controller/.main.py.swp", "examples/apps/mnist/train.py"):
+        assert digest_after_writing(path) == first
+    assert digest_after_writing("controller/requirements.txt") != first
 
 
 def test_a_note_is_not_written_over_the_claim_of_another_update(repo):

@@ -7,16 +7,12 @@ The mark is a hash of all that is not one spec's own, and of the state's revisio
 when anything else writes the state, such as plain `pulumi` or an older mlyard.
 """
 
-import functools
-import hashlib
 import secrets
 from http import HTTPStatus
-from pathlib import Path
 
-import mlyard
 from mlyard.api import resources
 from mlyard.cluster.api import Api, ApiError
-from mlyard.content import builds
+from mlyard.content import builds, package
 from mlyard.infra.engine.state import State
 from mlyard.render import addons
 from mlyard.resolved import ResolvedStack, Stack
@@ -31,7 +27,7 @@ _SETTINGS_OF_SPECS = {"include", "overrides", "options", "pins", "host_paths", "
 def of(stack: ResolvedStack, state: State) -> str:
     """Return the mark that an update of this stack leaves, if it ends with this state."""
     settings = stack.settings.model_dump(mode="json", exclude=_SETTINGS_OF_SPECS)
-    return builds.digest_of([_source_digest(), settings, addons.releases(stack), state.revision])[:32]
+    return builds.digest_of([package.digest(), settings, addons.releases(stack), state.revision])[:32]
 
 
 def new_claim() -> str:
@@ -58,12 +54,3 @@ def note_if(api: Api, stack: Stack, expected: str | None, annotations: dict[str,
             if error.status != HTTPStatus.CONFLICT:
                 raise
     return False
-
-
-@functools.cache
-def _source_digest() -> str:
-    """Tell versions of mlyard apart, also two checkouts that have the same version number."""
-    digest = hashlib.sha256()
-    for file in sorted(map(str, Path(mlyard.__file__).parent.rglob("*.py"))):
-        digest.update(Path(file).read_bytes())
-    return digest.hexdigest()

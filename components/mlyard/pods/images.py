@@ -21,7 +21,7 @@ _CONTROLLER_SOURCES = (
         for name in ("api", "leases", "webhooks", "nodes/capacity", "nodes/requests", "nodes/usage")
     ),
     *(f"cluster/workloads/{name}.py" for name in ("logs", "pods", "trials")),
-    *(f"tuning/{name}.py" for name in ("goals", "models", "search", "space")),
+    *(f"tuning/{name}.py" for name in ("goals", "models", "names", "search", "space")),
     *("controller/**/*.py", "sandbox/device_plugin.py"),
 )
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from mlyard.tuning import names
 from mlyard.tuning.goals import Point, number_in
 
 Array = NDArray[np.float64]
@@ -18,10 +19,10 @@ _MOST_CANDIDATES = 3000
 
 
 class _Axis(NamedTuple):
-    """Stands for one of a parameter's categories, or else for all its numbers."""
+    """Stands for some of a parameter's names, with the coordinate of each, or else for all its numbers."""
 
     parameter: str
-    category: str | None = None
+    names: Mapping[str, float] | None = None
     numbers: Sequence[float] = ()
 
 
@@ -41,8 +42,8 @@ class Space:
             return list(self.in_order())
         if self._only is not None:
             return self._some_of(self._only, rng, near)
-        names, last = list(self.values), np.array([len(each) - 1 for each in self.values.values()])
-        shape = (_MOST_CANDIDATES // 4, len(names))
+        last = np.array([len(each) - 1 for each in self.values.values()])
+        shape = (_MOST_CANDIDATES // 4, len(self.values))
         # Optima often lie at the end of a range, which a plain sample of a large space never reaches.
         ends = np.where(rng.random(shape) < 0.6, rng.integers(0, 2, shape) * last, rng.integers(0, last + 1, shape))
         batches = [rng.integers(0, last + 1, shape), ends]
@@ -51,17 +52,17 @@ class Space:
             reach = np.maximum(last * rng.random((shape[0] // 2, 1)) ** 2 / 3, 0.6)
             batches.append(np.clip(np.round(here + reach * rng.normal(size=reach.shape)), 0, last))
         rows = np.unique(np.vstack(batches).astype(int), axis=0).tolist()
-        return [{name: self.values[name][index] for name, index in zip(names, row, strict=True)} for row in rows]
+        return [{name: self.values[name][index] for name, index in zip(self.values, row, strict=True)} for row in rows]
 
     def coordinates(self, points: Sequence[Point]) -> Array:
-        """Map each parameter's numbers to one axis from -1 to 1. Each name gets an axis of its own, which is 0 or 1."""
+        """Map each parameter's numbers to one axis from -1 to 1. Its names get several, from 0 to 1."""
         columns = []
         for axis in self._axes:
             given = [point.get(axis.parameter, "") for point in points]
-            if axis.category is None:
+            if axis.names is None:
                 columns.append(_scaled(given, axis.numbers))
             else:
-                columns.append(np.array([each == axis.category for each in given], dtype=float))
+                columns.append(np.array([axis.names.get(each, 0) for each in given], dtype=float))
         return np.column_stack(columns or [np.zeros(len(points))])
 
     @property
@@ -79,7 +80,8 @@ class Space:
             if len(numbers) > 1:
                 axes.append(_Axis(parameter, numbers=numbers))
             if len(read) > 1:
-                axes += [_Axis(parameter, value) for value, number in read.items() if number is None]
+                its_names = [value for value, number in read.items() if number is None]
+                axes += [_Axis(parameter, each) for each in names.axes(its_names)]
         return axes
 
     def _some_of(self, points: Sequence[Point], rng: np.random.Generator, near: Sequence[Point]) -> list[Point]:

@@ -67,6 +67,28 @@ def test_categories_are_learned_one_by_one_and_not_as_combinations():
     assert trials_until_good(table) <= 14
 
 
+def test_a_trial_tells_about_the_names_that_share_a_word_with_its_own():
+    families = {"c5": 1.0, "c6": 1.2, "m5": 0.6, "m6": 0.7, "r5": 0.3, "r6": 0.35, "g5": 2.0, "g6": 2.6}
+    sizes = {"small": 0.3, "medium": 0.5, "large": 0.8, "xlarge": 1.0, "metal": 0.4}
+    speeds = {f"{family}.{size}": families[family] * sizes[size] for family in families for size in sizes}
+    table = table_of({"machine": list(speeds)}, lambda point: {"y": speeds[point["machine"]]})
+    # Random search needs 20, and so does a model to which the names mean nothing.
+    assert trials_until_good(table, seeds=9) <= 10
+
+
+def test_a_name_of_many_words_is_no_further_from_the_middle_than_another():
+    values = ["none", "Q4_0", "Q4_K_M", "Q4_K_S", "Q5_K_M", "q8_0", "量子化-8", "", "--"]
+    coordinates = Space({"quantization": values}).coordinates([{"quantization": each} for each in values])
+    assert np.linalg.norm(coordinates, axis=1) == pytest.approx(1)
+    assert len(np.unique(coordinates, axis=0)) == len(values)
+
+
+def test_long_names_that_share_very_many_words_make_few_axes():
+    rng = np.random.default_rng(0)
+    values = [" ".join(f"--flag{n}" for n in range(500) if rng.random() < 0.5) for _ in range(20)]
+    assert len(Space({"args": values}).parameter_of_axis) < 100
+
+
 def test_numbers_keep_their_order_beside_a_name():
     def measure(point):
         return {"y": 0.5 if point["threads"] == "auto" else math.exp(-abs(math.log(int(point["threads"]) / 48)) * 3)}

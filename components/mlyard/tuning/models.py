@@ -1,7 +1,7 @@
 """Predict a metric with a Gaussian process, averaged over the hyperparameters that explain the measurements.
 
 The kernel is a sum. Each parameter has an effect of its own: a slope and a curvature for a number, or an offset for
-each category. A Matérn 5/2 part with a length scale for each parameter covers the rest, such as their interactions.
+each name. One bend stands for a bottleneck. A Matérn 5/2 part with a length scale for each parameter covers the rest.
 A few trials cannot fix that many hyperparameters, so they are sampled from their posterior instead of being fitted.
 """
 
@@ -17,9 +17,11 @@ _MOST_SAMPLES, _LEAST_SAMPLES = 16, 3
 # A sample costs more as trials add up, and fewer are needed as the posterior narrows.
 _SAMPLES_TIMES_TRIALS = 400
 _DRAWS_FOR_A_SAMPLE, _METROPOLIS_STEPS = 8, 8
-# The standard deviations of the logs of the amplitude, slope, curvature, roughness, length and noise. That of each
-# parameter's relevance is 1.
-_DOUBTS = np.array([0.8, 0.7, 0.7, 0.7, 0.5, 1.0])
+# The standard deviations of the logs of the amplitude, slope, curvature, roughness, length, noise and bend. That of
+# each parameter's relevance is 1.
+_DOUBTS = np.array([0.8, 0.7, 0.7, 0.7, 0.5, 1.0, 0.5])
+# A third of all standard scores lie above this one, and a third below its negative.
+_UPPER_THIRD = 0.43
 # This bounds the memory that a prediction takes.
 _CANDIDATES_AT_ONCE = 500
 
@@ -60,6 +62,8 @@ class Prior(NamedTuple):
     doubt: float = 1.0
     """A factor on the standard deviation of each hyperparameter's log."""
     weight: float = 1.0
+    bend: float = 0.0
+    """How much the slope changes at a bottleneck."""
 
 
 class Data(NamedTuple):
@@ -69,6 +73,8 @@ class Data(NamedTuple):
     y: Array
     at: Array
     parameter_of_axis: NDArray[np.int_]
+    log_of_unit: Array | float = 0.0
+    """For each axis, how much the log of its number grows with a step of 1."""
 
 
 _OF_A_METRIC = Prior(amplitude=0.7, length=2.0, noise=0.03, level=3.0)
@@ -92,7 +98,11 @@ def cdf(z: Array) -> Array:
 
 
 def of_metric(
-    data: Data, rng: np.random.Generator, earlier: Array | None = None, covariate: Array | None = None
+    data: Data,
+    rng: np.random.Generator,
+    earlier: Array | None = None,
+    covariate: Array | None = None,
+    bend: float = 0.0,
 ) -> Prediction:
     """Predict the log of a metric.
 
@@ -101,7 +111,7 @@ def of_metric(
     """
     level = float(data.y.mean()) if len(data.y) else 0.0
     features = None if covariate is None else covariate[:, None]
-    processes = [_Process(data, _OF_A_METRIC, level, features)]
+    processes = [_Process(data, _OF_A_METRIC._replace(bend=bend), level, features)]
     if earlier is not None:
         processes.append(_learned(data, _OF_A_LEARNED_METRIC, earlier))
     return _averaged(processes, rng)
@@ -158,11 +168,15 @@ def smoothed(x: Array, y: Array, at: Array) -> Array:
 
 
 class _Hyperparameters(NamedTuple):
-    """Has a row for each sample. The first three have a column for each axis."""
+    """Has a row for each sample. The first four have a column for each axis."""
 
     slopes: Array
     curvatures: Array
     inverse_lengths: Array
+    load_weights: Array
+    """Turn coordinates into the log of the load. See `_below_the_bottleneck`."""
+    bottleneck: Array
+    bend: Array
     roughness: Array
     noise: Array
 
@@ -173,7 +187,7 @@ class _Process:
     def __init__(self, data: Data, prior: Prior, mean: Array | float, features: Array | None = None) -> None:
         self._prior, self._count, self._parameter_of_axis = prior, len(data.x), data.parameter_of_axis
         self._parameters = int(data.parameter_of_axis.max()) + 1
-        self._points = np.vstack([data.x, data.at])
+        self._points, self._log_of_unit = np.vstack([data.x, data.at]), data.log_of_unit
         self._mean = np.zeros(len(self._points)) + mean
         self._residual = data.y - self._mean[: self._count]
         self._features = np.full((len(self._points), 1), prior.level)
@@ -183,7 +197,8 @@ class _Process:
     def sample(self, rng: np.random.Generator) -> tuple[Array, float]:
         """Draw from the posterior, as standard scores under the prior. Also return the log of the evidence."""
         count = int(np.clip(_SAMPLES_TIMES_TRIALS // max(self._count, 1), _LEAST_SAMPLES, _MOST_SAMPLES))
-        scores = rng.normal(size=(count * _DRAWS_FOR_A_SAMPLE, len(_DOUBTS) + self._parameters))
+        # The columns are those that `_hyperparameters` reads.
+        scores = rng.normal(size=(count * _DRAWS_FOR_A_SAMPLE, len(_DOUBTS) + 1 + 2 * self._parameters))
         fits = self._log_likelihood(scores)
         weights = np.exp(fits - fits.max())
         evidence = math.log(self._prior.weight * weights.mean()) + fits.max()
@@ -213,15 +228,24 @@ class _Process:
         return np.hstack(means), np.sqrt(np.maximum(np.hstack(variances), 1e-8))
 
     def _hyperparameters(self, scores: Array) -> _Hyperparameters:
-        prior, shared = self._prior, len(_DOUBTS)
-        size, slope, curvature, roughness, length, noise = np.exp(prior.doubt * scores[:, :shared] * _DOUBTS).T
+        prior = self._prior
+        sizes, place, relevances, roles = np.split(scores, np.cumsum([len(_DOUBTS), 1, self._parameters]), axis=1)
+        size, slope, curvature, roughness, length, noise, bend = np.exp(prior.doubt * sizes * _DOUBTS).T
         # The more parameters there are, the less each one is expected to matter. The priors are those for three.
-        relevance = np.exp(prior.doubt * scores[:, shared + self._parameter_of_axis]) * math.sqrt(3 / self._parameters)
+        relevance = np.exp(prior.doubt * relevances[:, self._parameter_of_axis]) * math.sqrt(3 / self._parameters)
+        # A number is as likely to multiply the load as to divide it, or to have no part in it.
+        powers = np.where(np.abs(roles) > _UPPER_THIRD, np.sign(roles), 0)
+        load_weights = powers[:, self._parameter_of_axis] * self._log_of_unit
+        # The bottleneck is spread as widely as the load is over the space. A coordinate's variance is a third.
+        bottleneck = place[:, 0] * np.sqrt((load_weights**2).sum(axis=1) / 3)
         amplitude = prior.amplitude * size
         return _Hyperparameters(
             slopes=relevance * (amplitude * slope)[:, None],
             curvatures=relevance * (amplitude * curvature / 2)[:, None],
             inverse_lengths=relevance / (prior.length * length)[:, None],
+            load_weights=load_weights,
+            bottleneck=bottleneck,
+            bend=prior.bend * bend,
             roughness=amplitude * roughness / 2,
             # The floor keeps the covariance invertible when a point is measured twice.
             noise=prior.noise * noise + 1e-3,
@@ -246,7 +270,19 @@ class _Process:
         """Return the terms of the kernel's linear part, each scaled by the standard deviation of its coefficient."""
         points, features = self._points[part], self._features[part]
         shared = np.broadcast_to(features, (len(each.slopes), *features.shape))
-        return np.concatenate([shared, points * each.slopes[:, None], points**2 * each.curvatures[:, None]], axis=2)
+        slopes, curvatures = points * each.slopes[:, None], points**2 * each.curvatures[:, None]
+        bend = each.bend[:, None] * _below_the_bottleneck(each, points)
+        return np.concatenate([shared, slopes, curvatures, bend[:, :, None]], axis=2)
+
+
+def _below_the_bottleneck(each: _Hyperparameters, points: Array) -> Array:
+    """Return how far the log of each point's load lies below the bottleneck. That fades to 0 above it.
+
+    The load is a product, such as batch size times processes divided by GPUs. A rate grows in step with it until a
+    resource is used up, and a latency starts to grow there. On log scales, both are straight lines with one bend.
+    """
+    distance = each.bottleneck[:, None] - each.load_weights @ points.T
+    return np.asarray(np.logaddexp(0, 2 * distance) / 2)
 
 
 def _learned(data: Data, prior: Prior, earlier: Array) -> _Process:

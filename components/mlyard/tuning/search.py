@@ -27,6 +27,8 @@ class Constants(NamedTuple):
     """The power of the chance that a point is allowed. The best often lies at the edge, where that is about even."""
     most_gain: float = 0.1
     """No more gain than this counts. Otherwise wild guesses about the corners would take every trial."""
+    bend: float = 0.7
+    """How much the slope of a metric's log is expected to change at a bottleneck. 0 expects no bottleneck."""
 
 
 @dataclasses.dataclass
@@ -130,8 +132,9 @@ class Search:
         if covariate is not None:
             known &= np.isfinite(covariate[: len(x)])
             covariate = np.concatenate([covariate[: len(x)][known], covariate[len(x) :]])
-        data = models.Data(x[known], y[known], at, self.space.parameter_of_axis)
-        return models.of_metric(data, rng, self._from_history(earlier, np.vstack([x[known], at])), covariate)
+        data = models.Data(x[known], y[known], at, self.space.parameter_of_axis, self.space.log_of_unit)
+        from_history = self._from_history(earlier, np.vstack([x[known], at]))
+        return models.of_metric(data, rng, from_history, covariate, self.constants.bend)
 
     @functools.cached_property
     def _earlier(self) -> list[Sequence[Observation]]:

@@ -71,6 +71,11 @@ class Space:
         return np.unique([axis.parameter for axis in self._axes] or [""], return_inverse=True)[1]
 
     @functools.cached_property
+    def log_of_unit(self) -> Array:
+        """Return for each axis how much the log of its number grows with a step of 1, or 0 if it has no log scale."""
+        return np.array([_half_of_log_range(axis.numbers) for axis in self._axes] or [0.0])
+
+    @functools.cached_property
     def _axes(self) -> list[_Axis]:
         axes = []
         for parameter, values in self.values.items():
@@ -96,16 +101,27 @@ class Space:
         return self.coordinates(list(self.in_order()))
 
 
+def _half_of_log_range(choices: Sequence[float]) -> float:
+    if not choices or choices[0] < 0:
+        return 0.0
+    shift = _shift(choices)
+    return (math.log(choices[-1] + shift) - math.log(choices[0] + shift)) / 2
+
+
+def _shift(choices: Sequence[float]) -> float:
+    """Zero has no log, so it goes one step below the next choice. [0, 1, 10, 100] is then spread about evenly."""
+    return choices[1] if choices[0] == 0 else 0.0
+
+
 def _scaled(given: list[str], choices: Sequence[float]) -> Array:
     """Scale values, by their logs unless a choice is negative.
 
     A point from outside the space, such as the baseline, may lie past the ends. A name lies in the middle.
     """
     known = {text: number_in(text) for text in set(given)}
-    numbers, low, high = np.array([known[text] for text in given], dtype=float), choices[0], choices[-1]
-    if low == 0:
-        # Zero has no log, so it goes one step below the next choice. [0, 1, 10, 100] is then spread about evenly.
-        numbers, low, high = numbers + choices[1], choices[1], high + choices[1]
+    shift = _shift(choices)
+    numbers = np.array([known[text] for text in given], dtype=float) + shift
+    low, high = choices[0] + shift, choices[-1] + shift
     if low > 0:
         numbers, low, high = np.log(np.maximum(numbers, low / 10)), math.log(low), math.log(high)
     return np.asarray(np.clip(np.nan_to_num(2 * (numbers - low) / (high - low) - 1), -2, 2))

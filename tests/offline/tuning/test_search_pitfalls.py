@@ -10,7 +10,7 @@ import pytest
 
 from mlyard.tuning import models, replay
 from mlyard.tuning.goals import Constraint, Goal, Observation, key_of
-from mlyard.tuning.search import Search
+from mlyard.tuning.search import Constants, Search
 from mlyard.tuning.space import Space
 from support import CHECKOUT
 
@@ -57,6 +57,22 @@ def test_parameters_that_do_not_matter_are_discounted():
     x, at = rng.uniform(-1, 1, (30, 6)), rng.uniform(-1, 1, (200, 6))
     prediction = models.of_metric(models.Data(x, np.sin(3 * x[:, 0]), at, np.arange(6)), rng)
     assert np.abs(prediction.mean - np.sin(3 * at[:, 0])).mean() < 0.1
+
+
+def test_a_rate_that_a_bottleneck_caps_is_predicted_from_few_trials():
+    space = Space({"batch": numbers(9), "copies": numbers(4), "gpus": numbers(4)})
+    points = list(space.in_order())
+    loads = np.array([float(each["batch"]) * float(each["copies"]) / float(each["gpus"]) for each in points])
+    x, rates = space.coordinates(points), np.log(np.minimum(loads, 16))
+
+    def error(seed, bend):
+        rng = np.random.default_rng(seed)
+        tried = rng.choice(len(points), 12, replace=False)
+        data = models.Data(x[tried], rates[tried], x, space.parameter_of_axis, space.log_of_unit)
+        return np.abs(models.of_metric(data, rng, bend=bend).mean - rates).mean()
+
+    with_a_bend, without = (statistics.median(error(seed, bend) for seed in range(9)) for bend in (Constants().bend, 0))
+    assert with_a_bend < 0.6 * without
 
 
 def test_categories_are_learned_one_by_one_and_not_as_combinations():

@@ -9,11 +9,13 @@ from pathlib import Path
 from mlyard.errors import MlyardError
 from mlyard.problems import InvalidError, Problem
 from mlyard.tuning import table_rows
-from mlyard.tuning.goals import Constraint, Goal, Observation, key_of, number_in
+from mlyard.tuning.goals import Constraint, Goal, Observation, Point, key_of, number_in
 from mlyard.tuning.search import Constants, Search
 from mlyard.tuning.space import Space
 
 _NOT_MEASURED = ("", "nan", "na", "n/a", "null")
+# The search needs memory for every pair of a name and a row. An experiment allows as many values.
+_MOST_NAMES = 1000
 
 
 def constraint(text: str) -> Constraint:
@@ -50,9 +52,18 @@ def table(raw: bytes, file: str, parameters: Sequence[str], goal: Goal) -> list[
                 problems.append(Problem(file, line, name, f"{cell!r} is not a number; empty it for a failed trial"))
         in_order = {name: point[name] for name in parameters if name in point}
         by_point[key_of(point)].append(Observation(in_order, metrics if goal.metric in metrics else None))
+    problems += _too_many_names([repeats[0].point for repeats in by_point.values()], parameters, file)
     if problems or not by_point:
         raise InvalidError(problems or [Problem(file, 1, "", "has no rows; add one for each configuration")])
     return [_combined(repeats, goal) for repeats in by_point.values()]
+
+
+def _too_many_names(points: Sequence[Point], parameters: Sequence[str], file: str) -> Iterator[Problem]:
+    for parameter in parameters:
+        values = {point.get(parameter, "") for point in points}
+        if (count := sum(number_in(each) is None for each in values)) > _MOST_NAMES:
+            fault = f"has {count:,} different names, and the limit is {_MOST_NAMES:,}"
+            yield Problem(file, 1, parameter, f"{fault}; if it only labels the rows, leave it out of --parameters")
 
 
 def _combined(repeats: Sequence[Observation], goal: Goal) -> Observation:

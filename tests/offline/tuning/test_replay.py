@@ -56,10 +56,15 @@ def test_replay_names_every_fault_of_a_table(mlyard, tmp_path):
         (["batch,qps"], "t.csv:1: error: has no rows"),
         ([""], "t.csv:1: error: is empty"),
         (["batch,qps", *["1,2"] * 250_000], "t.csv:1: error: has more than 250,000 rows"),
+        (["batch,qps", *(f"run-{n},2" for n in range(1001))], "t.csv:1: error: batch: has 1,001 different names"),
     ],
 )
 def test_a_table_that_could_be_misread_is_refused(lines, said):
     assert refusal(*lines).startswith(said)
+
+
+def test_the_limit_on_names_does_not_count_numbers():
+    assert len(read("batch,qps", "auto,1", *(f"{n},2" for n in range(2000)))) == 2001
 
 
 def test_empty_columns_at_the_right_and_quoted_commas_are_fine():

@@ -33,10 +33,8 @@ def build(
     (scratch / _REGISTRIES).write_text("\n".join(registries))
     saved = scratch / "saved.tar"
     # A pod cannot start containers of its own. Docker's format keeps SHELL and HEALTHCHECK, which OCI's drops.
-    options = ["--isolation=chroot", "--format=docker", f"--platform={settings.platform}"]
+    options = ["--isolation=chroot", "--format=docker", *docker_cli.options_of(context, settings)]
     options += [f"--registries-conf={scratch / _REGISTRIES}", f"--tag=docker-archive:{saved}:mlyard/{context.name}"]
-    options += [f"--target={context.target}"] if context.target else []
-    options += [f"--build-arg={name}={value}" for name, value in context.args.items()]
 
     def on_line(line: str) -> None:
         if step := _STEP.match(line):

@@ -31,10 +31,8 @@ def build(
 ) -> Path:
     """Return the archive, which is in `scratch`."""
     docker = os.environ.get("MLYARD_DOCKER", "docker")
-    options = [f"--tag={tag}", f"--platform={settings.platform}"]
+    options = [f"--tag={tag}", *options_of(context, settings)]
     options += [f"--network={settings.network}"] if settings.network else []
-    options += [f"--target={context.target}"] if context.target else []
-    options += [f"--build-arg={name}={value}" for name, value in context.args.items()]
     options += [f"--build-arg={name}" for name in os.environ if name.lower() in _PROXY_VARIABLES]
 
     def on_line(line: str) -> None:
@@ -49,6 +47,13 @@ def build(
     compress_layers(scratch / "saved.tar", scratch / "image.tar")
     (scratch / "saved.tar").unlink()
     return scratch / "image.tar"
+
+
+def options_of(context: BuildContext, settings: Images) -> list[str]:
+    """Return the options that say what to build. Buildah takes the same ones."""
+    options = [f"--platform={settings.platform}"]
+    options += [f"--target={context.target}"] if context.target else []
+    return options + [f"--build-arg={name}={value}" for name, value in context.args.items()]
 
 
 def compress_layers(saved: Path, target: Path) -> None:

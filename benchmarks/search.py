@@ -15,6 +15,7 @@ import resource
 import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 # Small matrices are slower on several threads.
@@ -29,8 +30,8 @@ from mlyard.tuning.goals import Constraint, Goal, Observation, key_of
 from mlyard.tuning.search import Constants, Search
 from mlyard.tuning.space import Space
 
-SEEDS, MOST_TRIALS = 9, 100
-CHOICES = [Constants(*each) for each in itertools.product((0.5, 1.0), (0.1, 0.3))]
+SEEDS, MOST_TRIALS = 21, 100
+CHOICES = [Constants(*each) for each in itertools.product((0.5, 1.0), (0.1, 0.3), (0.0, 0.7))]
 
 Method = Callable[[Case, int], Iterable[Observation]]
 Counts = dict[tuple[str, str], list[int]]
@@ -66,9 +67,13 @@ def trials_needed(case: Case, tried: Iterable[Observation]) -> int:
 
 
 def measure(cases: Sequence[Case], method: Method, seeds: int = SEEDS) -> Counts:
-    return {
-        (case.source, case.name): [trials_needed(case, method(case, seed)) for seed in range(seeds)] for case in cases
-    }
+    with ProcessPoolExecutor() as pool:
+        counts = pool.map(functools.partial(measure_one, method=method, seeds=seeds), cases)
+        return {(case.source, case.name): each for case, each in zip(cases, counts, strict=True)}
+
+
+def measure_one(case: Case, method: Method, seeds: int) -> list[int]:
+    return [trials_needed(case, method(case, seed)) for seed in range(seeds)]
 
 
 def measure_optuna(cases: Sequence[Case], sampler: str, cache: Path | None) -> Counts:

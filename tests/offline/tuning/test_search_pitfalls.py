@@ -75,6 +75,15 @@ def test_a_rate_that_a_bottleneck_caps_is_predicted_from_few_trials():
     assert with_a_bend < 0.6 * without
 
 
+def test_the_search_asks_the_model_with_its_bend():
+    table = table_of({"a": numbers(9), "b": numbers(9)}, lambda point: {"y": min(step(point["a"]), 4) + 1})
+    with_a_bend, without = (
+        list(itertools.islice(replay.trials(table, GOAL, "model", 0, constants=each), 10))
+        for each in (Constants(), Constants(bend=0))
+    )
+    assert with_a_bend != without
+
+
 def test_categories_are_learned_one_by_one_and_not_as_combinations():
     speeds = {"gpu": [1, 4, 2, 0.5, 3, 1.5], "framework": [1, 0.3, 0.6, 2, 1.4], "dtype": [1, 1.5, 0.7], "log": [1] * 4}
     values = {name: [f"v{n}" for n in range(len(each))] for name, each in speeds.items()}

@@ -114,6 +114,17 @@ def test_a_pool_cannot_name_a_node_that_is_not_there(repo):
         check(repo, FakeApi())
 
 
+def test_a_node_that_is_out_of_reach_for_now_still_counts_as_a_place_for_pods_without_gpus(repo):
+    def with_a_cpu_node_tainted(key):
+        cpu = {"kind": "Node", "metadata": {"name": "cpu"}, "spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}}
+        return FakeApi({"kind": "Node", "metadata": {"name": "t4-1"}}, cpu)
+
+    repo.put(pool())
+    check(repo, with_a_cpu_node_tainted("node.kubernetes.io/unreachable"))
+    with pytest.raises(InvalidError, match="no node is left"):
+        check(repo, with_a_cpu_node_tainted("node-role.kubernetes.io/control-plane"))
+
+
 def test_pools_are_held_against_the_live_nodes(repo):
     api = FakeApi({"kind": "Node", "metadata": {"name": "t4-1", "labels": {"rack": "7"}}})
     repo.put(pool())

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from http import HTTPStatus
 
-from mlyard.api import resources
+from mlyard.api import Object, resources
 from mlyard.api.pools import PoolSpec
 from mlyard.cluster.api import Api, ApiError
 from mlyard.infra.guards.change import CLAIM, Change
@@ -40,10 +40,15 @@ def _pools_against_nodes(change: Change) -> Iterator[Problem]:
     # A node that is closed to all pods, such as a control plane's, is no place for them either.
     closing = {node: pools[name]["spec"].get("taints", []) for node, name in owners.items()}
     taints = (closing.get(name, node.get("spec", {}).get("taints", [])) for name, node in nodes.items())
-    if any(closing.values()) and all(any(each["effect"] != "PreferNoSchedule" for each in its) for its in taints):
+    if any(closing.values()) and all(any(map(_closes_for_good, its)) for its in taints):
         name = next(owners[node] for node in closing if closing[node])
         message = "with these, no node is left for pods that need no GPU, mlyard's own among them; write `taints: []`"
         yield stack.specs[name].document.problem(("taints",), message)
+
+
+def _closes_for_good(taint: Object) -> bool:
+    """Pass over the taints that Kubernetes sets and lifts itself. After an outage, every node has one for a moment."""
+    return taint["effect"] != "PreferNoSchedule" and not taint["key"].startswith("node.kubernetes.io/")
 
 
 def _bad_patches(api: Api, change: Change) -> Iterator[Problem]:

@@ -14,8 +14,8 @@ import tempfile
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-import mlyard
 from mlyard.api import Object
+from mlyard.content import package
 from mlyard.content.builds import digest_of
 from mlyard.errors import MlyardError
 from mlyard.sandbox import base_images, layout, relay
@@ -83,13 +83,12 @@ def _run_container(sandbox: Sandbox) -> None:
 
 def _image() -> str:
     """Build the controller's image, but with all of mlyard in it. The two then share their packages."""
-    package = Path(mlyard.__file__).parent
-    tag = f"mlyard/sandbox:{digest_of(str(package))[:16]}"
+    tag = f"mlyard/sandbox:{digest_of(str(package.FOLDER))[:16]}"
     options = [f"--build-arg={name}" for name in _PASSED_ON if name.lower().endswith("proxy") and name in os.environ]
     with tempfile.TemporaryDirectory() as scratch, progress.stage("Building the sandbox's container image") as stage:
-        shutil.copytree(package, Path(scratch, "mlyard"), ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(package.FOLDER, Path(scratch, "mlyard"), ignore=shutil.ignore_patterns("__pycache__"))
         for name in ("Dockerfile", "requirements.txt"):
-            shutil.copyfile(package / "controller" / name, Path(scratch, name))
+            shutil.copyfile(package.FOLDER / "controller" / name, Path(scratch, name))
         log = cache.log("sandbox-image")
         process.follow("docker", "build", f"--tag={tag}", *options, scratch, log=log, on_line=stage.note)
     return tag

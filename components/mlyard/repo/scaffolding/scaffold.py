@@ -11,6 +11,7 @@ from pathlib import Path
 import pydantic
 import yaml
 
+from mlyard.content import package
 from mlyard.errors import MlyardError
 from mlyard.kinds.index import KINDS
 from mlyard.model.settings import LOCAL_STACK
@@ -22,7 +23,6 @@ from mlyard.repo.scaffolding import workflows
 from mlyard.spec import schema
 
 _TEMPLATE = Path(__file__).with_name("template")
-_PACKAGE = Path(__file__).parents[2]
 
 
 def init(folder: Path, *, examples: bool) -> list[Path]:
@@ -39,7 +39,7 @@ def init(folder: Path, *, examples: bool) -> list[Path]:
             raise MlyardError(f"{folder} has a __main__.py, which mlyard needs for itself. Choose another folder.")
     if examples:
         # A wheel carries the examples. In a checkout they are the project's own specs.
-        home = _PACKAGE / "examples" if (_PACKAGE / "examples").is_dir() else _PACKAGE.parent.parent
+        home = package.FOLDER / "examples" if (package.FOLDER / "examples").is_dir() else package.FOLDER.parent.parent
         for top in spec_files.SPEC_FOLDERS:
             files |= _files(home, home / top)
     written = _write(folder, {name: content for name, content in files.items() if not (folder / name).exists()})
